@@ -1,0 +1,30 @@
+"""The `farm` command: thin verbs over the Python API, which each imports only when it runs."""
+
+import os
+import sys
+
+import typer
+
+from farm.cli import campaigns, correct, fit_host, fit_sed, fit_spectrum, relation
+from farm.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Simulate JWST observations of early black holes and their hosts, and correct for what they miss.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for verbs in (campaigns, fit_spectrum, fit_host, correct, fit_sed, relation):
+    app.add_typer(verbs.app)
+
+
+def main() -> None:
+    # Our matrices are small: more threads only contend, and cost time to start.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ[variable] = "1"
+    try:
+        app(prog_name="farm")
+    except (InputError, RunError, OSError) as error:
+        print(f"farm: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, RunError) else 2)

@@ -1,0 +1,1 @@
+"""Published numbers. Each file opens with its citation."""

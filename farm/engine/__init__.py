@@ -1,0 +1,1 @@
+"""Runs blocks of cells on Dask workers. It knows no astronomy."""

@@ -1,0 +1,1 @@
+"""Quasar hosts: mock images, PSF subtraction and corrected magnitudes (Berger et al.)."""

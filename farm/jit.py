@@ -1,0 +1,27 @@
+"""How hot loops are compiled."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+#: Fast arithmetic that still honours NaN and infinity.
+FAST = {"reassoc", "contract", "arcp", "nsz", "afn"}
+
+
+def kernel(**options: Any) -> Callable[[F], F]:
+    """`numba.njit` that frees the GIL, so that a worker stays responsive, and caches where it can.
+
+    Numba notices changes only in a kernel's own file, so keep its callees and constants there too.
+    """
+
+    def decorate(function: F) -> F:
+        compiled = numba.njit(**{"nogil": True, "error_model": "numpy", **options})(function)
+        with suppress(RuntimeError):  # neither the installation nor the home folder is writable
+            compiled.enable_caching()
+        return cast(F, compiled)
+
+    return decorate

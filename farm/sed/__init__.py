@@ -1,0 +1,1 @@
+"""Stellar populations: masses from magnitudes, and light from star particles."""

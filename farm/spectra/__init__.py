@@ -1,0 +1,1 @@
+"""Broad Hα: mock spectra, their fits, and the selection function (Ziparo et al. 2026)."""
