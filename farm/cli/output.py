@@ -34,16 +34,17 @@ def interval(points: Sequence[float], digits: int = 2) -> str:
 def table(rows: Sequence[Mapping[str, Any]]) -> str:
     """Rows as aligned columns. A list of three numbers is shown as a posterior."""
     names = list(dict.fromkeys(name for row in rows for name in row))
-    lines = [names, *([_cell(_plain(row.get(name))) for name in names] for row in rows)]
+    lines = [names, *([cell_text(row.get(name)) for name in names] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
+    value = _plain(value)
     if isinstance(value, list):
         if len(value) == 3 and all(isinstance(point, float) for point in value):
             return interval(value)
-        return ", ".join(map(_cell, value)) if any(item is not None for item in value) else "-"
+        return ", ".join(map(cell_text, value)) if any(item is not None for item in value) else "-"
     return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
