@@ -1,0 +1,160 @@
+"""Finding a two-dimensional image, and its pixel scale, in a FITS file."""
+
+import re
+import warnings
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from farm.errors import InputError
+
+#: Keywords that give a pixel's side in arcseconds, in order of trust.
+SCALE_KEYWORDS = ("PIXELSCL", "PIXSCL", "PIXSCALE")
+_ARCSEC_PER_UNIT = {"deg": 3600.0, "arcmin": 60.0, "arcsec": 1.0, "mas": 1e-3, "rad": 206264.806}
+_EVERYTHING = (slice(None), slice(None))
+
+
+@dataclass(frozen=True)
+class Plane:
+    """An image whose pixels have not been read yet."""
+
+    label: str  # how messages name it
+    name: str  # of its extension
+    header: Any
+    shape: tuple[int, int]
+    pixels: Any  # anything that can be sliced
+    leading_axes: int = 0  # of length 1
+
+    def read(self, window: tuple[slice, slice] = _EVERYTHING) -> NDArray[np.float64]:
+        """The pixels in `window`, as native floats, with NaN where an array's own mask is set."""
+        values = self.pixels[(0,) * self.leading_axes + window]
+        return np.ma.filled(np.ma.array(values, dtype=float, copy=True), np.nan)
+
+    def number(self, keyword: str) -> float | None:
+        """The finite number under a header keyword, if the keyword is there."""
+        value = self.header.get(keyword)
+        if value is None or value == "":
+            return None
+        try:
+            if np.isfinite(float(value)):
+                return float(value)
+        except (TypeError, ValueError):
+            pass
+        raise InputError(f"{self.label}: the header's {keyword} = {value!r} is not a number; mend it")
+
+
+def split_extension(source: str | PathLike[str]) -> tuple[Path, str | None]:
+    """Take `image.fits[ERR]` or `image.fits[2]` apart, unless a file has just that name."""
+    path = Path(source).expanduser()
+    named = re.fullmatch(r"(.+)\[([^\[\]]+)\]", str(path))
+    return (Path(named[1]), named[2].strip().upper()) if named and not path.exists() else (path, None)
+
+
+@contextmanager
+def open_planes(source: Any, role: str) -> Iterator[list[Plane]]:
+    """The images in a file, the one that `FILE[EXTENSION]` names, or an array as an image."""
+    if not isinstance(source, str | PathLike):
+        yield [_array_plane(source, role)]
+        return
+    from astropy.io import fits
+    from astropy.utils.exceptions import AstropyWarning
+
+    path, wanted = split_extension(source)
+    if not path.is_file():
+        raise InputError(f"the {role} {path} {'is not a file' if path.exists() else 'does not exist'}")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", AstropyWarning)  # odd header cards; a short file fails when read
+        try:
+            # An open file, so that astropy takes no name for an address to download from.
+            with path.open("rb") as file, fits.open(file, memmap=False) as hdus:
+                yield _file_planes(hdus, path, wanted, role)
+        except InputError:
+            raise
+        except (OSError, EOFError, ValueError, TypeError, KeyError, zlib.error, fits.VerifyError) as error:
+            reason = str(error).partition(".")[0]
+            raise InputError(f"the {role} {path} is not FITS, or is cut short or damaged: {reason}") from None
+
+
+def _array_plane(source: Any, role: str) -> Plane:
+    unit = getattr(source, "unit", None)
+    array = np.asanyarray(source if unit is None else getattr(source, "value", source))
+    if array.ndim != 2 or array.size == 0 or array.dtype.kind not in "biuf":
+        raise InputError(f"the {role} must be a FITS file's path or a two-dimensional array of numbers")
+    return Plane(f"the {role}", "", {} if unit is None else {"BUNIT": str(unit)}, array.shape, array)
+
+
+def _file_planes(hdus: Any, path: Path, wanted: str | None, role: str) -> list[Plane]:
+    planes, cubes = [], []
+    for number, hdu in enumerate(hdus):
+        shape = hdu.shape if hdu.is_image else ()
+        if len(shape) < 2 or 0 in shape or wanted not in (None, hdu.name.upper(), str(number)):
+            continue
+        if max(shape[:-2], default=1) > 1:
+            cubes.append(shape)
+            continue
+        header = hdu.header.copy()
+        if not hdus[0].shape:  # an empty first unit describes the whole file
+            header.extend(hdus[0].header, unique=True)
+        label = f"{path}[{hdu.name or number}]" if number else str(path)
+        planes.append(Plane(label, hdu.name.upper(), header, shape[-2:], hdu.section, len(shape) - 2))
+    if not planes:
+        found = f"a cube of shape {cubes[0]}; save one of its planes" if cubes else "no image"
+        raise InputError(f"the {role} {path} holds {found}" + (f" in extension {wanted}" if wanted else ""))
+    return planes
+
+
+def named_plane(planes: Sequence[Plane], names: Sequence[str]) -> Plane | None:
+    """The extension with the first of `names` that the file has."""
+    for name in names:
+        found = [plane for plane in planes if plane.name == name]
+        if len(found) > 1:
+            raise InputError(f"{found[0].label}: there are {len(found)} of these; name one as FILE[NUMBER]")
+        if found:
+            return found[0]
+    return None
+
+
+def header_pixel_scale(plane: Plane, remedy: str) -> float | None:
+    """A pixel's side in arcseconds from the world coordinates, or else from a keyword for it."""
+    scale = _world_pixel_scale(plane, remedy)
+    for keyword in SCALE_KEYWORDS:
+        scale = plane.number(keyword) if scale is None else scale
+    if scale is None and (area := plane.number("PIXAR_A2")) is not None:
+        scale = max(area, 0) ** 0.5
+    if scale is not None and not 1e-4 <= scale <= 100:
+        raise InputError(f"{plane.label}: its header gives pixels of {scale:g} arcsec; {remedy}")
+    return scale
+
+
+def _world_pixel_scale(plane: Plane, remedy: str) -> float | None:
+    """Reads the linear part itself: `astropy.wcs` is slow to import, and passes a mangled matrix."""
+
+    def matrix(prefix: str, default: NDArray[np.float64]) -> NDArray[np.float64]:
+        given = np.array([[plane.number(f"{prefix}{i}_{j}") for j in (1, 2)] for i in (1, 2)], dtype=float)
+        return np.where(np.isnan(given), default, given)
+
+    unit = str(plane.header.get("CUNIT1") or "deg").strip().lower()
+    steps = np.array([plane.number(f"CDELT{i}") or 1.0 for i in (1, 2)])
+    linear = matrix("CD", np.zeros((2, 2)))
+    if not linear.any():
+        rotation = matrix("PC", np.eye(2))
+        linear = steps[:, None] * rotation
+        if np.all(np.abs(steps) != 1) and abs(abs(np.linalg.det(rotation)) - 1) > 0.02:
+            raise InputError(
+                f"{plane.label}: the pixel scale is ambiguous, since CDELT1 is {steps[0]:g} but the PC "
+                f"matrix is no rotation (were PC1_2 and PC2_1 lost?); {remedy}"
+            )
+    sides = np.hypot(*linear)
+    if unit not in _ARCSEC_PER_UNIT or (np.allclose(sides, 1) and unit == "deg"):
+        return None  # the placeholders that many programs write
+    scale = float(np.sqrt(abs(np.linalg.det(linear))))
+    if not np.allclose(sides, scale, rtol=0.02, atol=0):
+        raise InputError(f"{plane.label}: its pixels are not square; resample it, or {remedy}")
+    return scale * _ARCSEC_PER_UNIT[unit]
