@@ -1,0 +1,126 @@
+"""Mock Hα spectra and what is measured on them: Ziparo et al. (2026), §2.1–2.2."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from farm.job import Arrays, Cells
+from farm.spectra import physics
+from farm.spectra.detection import delta_bic
+from farm.spectra.gaussians import COLUMNS, add_lines, fit_spectra
+from farm.spectra.noise import SOURCE_DRAWS, fill_normal, fill_uniform
+from farm.spectra.settings import FWHM_PER_SIGMA, LIGHT_KMS, BroadLineSettings
+from farm.spectra.templates import Bounds, Templates, build_templates
+
+#: Spectra are made and fitted so many channels at a time, which stay in the processor's cache.
+CHANNELS_AT_ONCE = 2**17
+
+
+@dataclass(frozen=True)
+class Spectrograph:
+    """Observes cells. `areas_cm2` is 4π D_L² at each of `redshifts`."""
+
+    settings: BroadLineSettings
+    redshifts: np.ndarray
+    areas_cm2: np.ndarray
+
+    @cached_property
+    def velocity_kms(self) -> np.ndarray:
+        instrument = self.settings.instrument
+        return (np.arange(instrument.channels) - instrument.channels // 2) * instrument.channel_kms
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        instrument, fit = self.settings.instrument, self.settings.fit
+        middle, channel = instrument.channels // 2, instrument.channel_kms
+        offset = fit.max_offset_kms / channel
+        return Bounds(
+            middle - offset, middle + offset, instrument.sigma_kms / channel, fit.max_sigma_kms / channel
+        )
+
+    @cached_property
+    def templates(self) -> Templates:
+        return build_templates(self.settings.instrument.channels, self.bounds)
+
+    def unit_luminosity(self, z: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Luminosity, erg/s, of a Gaussian that is one noise rms high and has a σ of one channel."""
+        instrument = self.settings.instrument
+        channel_angstrom = instrument.rest_wavelength_angstrom * (1 + z) * instrument.channel_kms / LIGHT_KMS
+        area_cm2 = self.areas_cm2[np.searchsorted(self.redshifts, z)]
+        return math.sqrt(2 * math.pi) * channel_angstrom * noise * area_cm2
+
+    def observed_sigma(self, sigma_kms: np.ndarray) -> np.ndarray:
+        """A line's σ in channels, once the instrument has blurred it."""
+        instrument = self.settings.instrument
+        return np.sqrt(sigma_kms**2 + instrument.sigma_kms**2) / instrument.channel_kms
+
+    def sources(self, cells: Cells) -> Arrays:
+        """Draw each cell's galaxy and, unless it is a control, its black hole."""
+        host, agn = self.settings.host, self.settings.agn
+        draws = np.empty((SOURCE_DRAWS, len(cells)))
+        fill_uniform(np.array(cells.seeds), draws)
+        drawn = {
+            "sfr": _log_uniform(host.sfr, draws[0]),
+            "sigma_dyn_kms": physics.sigma_dyn_kms(cells.coords["log_mstar"], host),
+        }
+        if "log_mbh" not in cells.coords:
+            return drawn
+        if agn.eddington_distribution == "log-uniform":
+            ratio = _log_uniform(agn.eddington_ratio, draws[1])
+        else:
+            normal = np.sqrt(-2 * np.log(draws[1])) * np.cos(2 * np.pi * draws[2])
+            ratio = 10.0 ** (agn.log_eddington_mean + agn.log_eddington_sigma * normal)
+        log_mbh = np.ascontiguousarray(cells.coords["log_mbh"])  # NumPy rounds strided powers differently
+        luminosity = np.asarray(physics.broad_luminosity(log_mbh, ratio, agn))
+        return drawn | {
+            "eddington_ratio": ratio,
+            "broad_luminosity_true": luminosity,
+            "broad_fwhm_true_kms": physics.broad_fwhm_kms(log_mbh, luminosity, agn),
+        }
+
+    def spectra(self, cells: Cells, sources: Arrays) -> np.ndarray:
+        """Each cell's spectrum, in units of its noise."""
+        lines = [(sources["sfr"] * self.settings.host.halpha_per_sfr, sources["sigma_dyn_kms"])]
+        if "broad_luminosity_true" in sources:
+            lines.append((sources["broad_luminosity_true"], sources["broad_fwhm_true_kms"] / FWHM_PER_SIGMA))
+        spectra = np.empty((len(cells), len(self.velocity_kms)))
+        fill_normal(np.array(cells.seeds), spectra)
+        unit = self.unit_luminosity(cells.coords["z"], cells.coords["noise"])
+        for luminosity, sigma_kms in lines:
+            sigma = self.observed_sigma(sigma_kms)
+            add_lines(spectra, luminosity / (unit * sigma), sigma)
+        return spectra
+
+    def fits(self, cells: Cells, sources: Arrays) -> Arrays:
+        """Observe and fit each cell. The result has the `COLUMNS`, in units of the noise and in channels."""
+        host_sigmas = self.observed_sigma(sources["sigma_dyn_kms"])
+        fitted = np.empty((len(cells), len(COLUMNS)))
+        at_once = CHANNELS_AT_ONCE // len(self.velocity_kms)
+        for start in range(0, len(cells), at_once):
+            part = slice(start, start + at_once)
+            spectra = self.spectra(cells[part], {name: values[part] for name, values in sources.items()})
+            fit_spectra(spectra, host_sigmas[part], self.bounds, self.templates, fitted[part])
+        return dict(zip(COLUMNS, fitted.T, strict=True))
+
+    def measure(self, cells: Cells) -> Arrays:
+        """Every variable of the cube."""
+        sources = self.sources(cells)
+        fit = self.fits(cells, sources)
+        single_kms, broad_kms = (
+            self.settings.instrument.channel_kms * physics.intrinsic_sigma(fit[name], self.bounds.min_sigma)
+            for name in ("single_sigma", "broad_sigma")
+        )
+        unit = self.unit_luminosity(cells.coords["z"], cells.coords["noise"])
+        return sources | {
+            "sigma_single_kms": single_kms,
+            "delta_bic": delta_bic(fit["double_gain"] - fit["single_gain"], len(self.velocity_kms)),
+            "width_delta_chi2": fit["single_gain"] - fit["host_gain"],
+            "broad_fwhm_fit_kms": FWHM_PER_SIGMA * broad_kms,
+            "broad_luminosity_fit": unit * fit["broad_amplitude"] * fit["broad_sigma"],
+        }
+
+
+def _log_uniform(limits: list[float], uniform: np.ndarray) -> np.ndarray:
+    return limits[0] * np.exp(math.log(limits[1] / limits[0]) * uniform)

@@ -1,0 +1,151 @@
+"""From a campaign's measurements to detection probabilities: Ziparo et al. (2026), §2.3."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from farm.job import DONE, FAILED, PENDING, Arrays, Cube, Results
+from farm.spectra.detection import MEASUREMENTS, judge
+from farm.spectra.settings import Rule, Selection
+
+INSIDE, BELOW_GRID, ABOVE_GRID = 0, -1, 1
+_WHERE = {INSIDE: "in the grid", BELOW_GRID: "below the grid", ABOVE_GRID: "above the grid"}
+
+LONG_NAMES = {
+    "p_detect": "probability of detecting the broad line",
+    "p_detect_lo": "lower end of the 68% interval of p_detect",
+    "p_detect_hi": "upper end of the 68% interval of p_detect",
+    "n_detected": "spectra with a detection",
+    "n_done": "spectra measured",
+    "n_failed": "spectra that failed",
+    "n_pending": "spectra not yet run",
+    "false_positive": "probability of a detection with no black hole",
+    "false_positive_lo": "lower end of the 68% interval of false_positive",
+    "false_positive_hi": "upper end of the 68% interval of false_positive",
+    "n_control_detected": "controls with a detection",
+    "n_control_done": "controls measured",
+    "boundary": "log10 black hole mass at which p_detect crosses boundary_level",
+    "boundary_flag": "0 inside the grid, -1 held at its lower edge, 1 held at its upper edge",
+}
+
+
+def selection_dataset(results: Results, grid: Cube, controls: Cube, settings: Selection) -> xr.Dataset:
+    """The `selection` group. Probabilities are NaN where no spectrum has been measured."""
+    counts, control = count(results, grid, settings), count(results, controls, settings)
+    coords = {
+        axis.name: (axis.name, np.asarray(axis.values), {"units": axis.units, "long_name": axis.long_name})
+        for axis in grid.axes[:-1]
+    }
+    boundary, flag = trace_boundary(
+        coords["log_mstar"][1], coords["log_mbh"][1], counts["n_detected"], counts["n_done"], settings
+    )
+    values = {
+        **binomial("p_detect", counts["n_detected"], counts["n_done"]),
+        **counts,
+        **binomial("false_positive", control["n_detected"], control["n_done"]),
+        "n_control_detected": control["n_detected"],
+        "n_control_done": control["n_done"],
+        "boundary": boundary,
+        "boundary_flag": flag,
+    }
+    units = {"boundary": coords["log_mbh"][2]["units"]}
+    variables = {
+        name: (
+            tuple(coords)[: array.ndim],
+            array,
+            {"units": units.get(name, "1"), "long_name": LONG_NAMES[name]},
+        )
+        for name, array in values.items()
+    }
+    return xr.Dataset(variables, coords, attrs=settings.model_dump())
+
+
+def count(results: Results, cube: Cube, rule: Rule) -> Arrays:
+    """Tally each grid point's realizations, which are the cube's last axis."""
+    names = ("n_detected", "n_done", "n_failed", "n_pending")
+    counts = {name: np.zeros(cube.shape[:-1], np.int32) for name in names}
+    for tile in results.tiles(*MEASUREMENTS, cube=cube.name):
+        status = tile.values["status"]
+        detected = judge(tile.values, rule).detected & (status == DONE)
+        for name, found in zip(
+            names, (detected, status == DONE, status == FAILED, status == PENDING), strict=True
+        ):
+            counts[name][tile.where[:-1]] += found.sum(axis=-1)
+    return counts
+
+
+def binomial(name: str, hits: np.ndarray, trials: np.ndarray) -> Arrays:
+    """A proportion with its 68% Wilson score interval, which stays honest at 0 and 1."""
+    n = np.where(trials > 0, trials, np.nan)
+    half_width = np.sqrt(hits * (n - hits) / n + 0.25)
+    return {
+        name: hits / n,
+        f"{name}_lo": (hits + 0.5 - half_width) / (n + 1),
+        f"{name}_hi": (hits + 0.5 + half_width) / (n + 1),
+    }
+
+
+def trace_boundary(
+    log_mstar: np.ndarray, log_mbh: np.ndarray, detected: np.ndarray, done: np.ndarray, settings: Selection
+) -> tuple[np.ndarray, np.ndarray]:
+    """The log M_BH at which the smoothed map crosses its level, with a flag where it does not."""
+    boundary, flag = np.full(done.shape[:-1], np.nan), np.zeros(done.shape[:-1], np.int8)
+    for row, mass in enumerate(log_mstar):
+        excess = _smoothed_row(log_mstar - mass, detected, done, settings.boundary_smoothing_dex)
+        excess -= settings.boundary_level
+        for panel in np.ndindex(done.shape[:-2]):
+            at = (*panel, row)
+            if (measured := done[at] > 0).any():
+                boundary[at], flag[at] = _crossing(log_mbh[measured], excess[panel][measured])
+    return boundary, flag
+
+
+def _smoothed_row(
+    offset_dex: np.ndarray, detected: np.ndarray, done: np.ndarray, sigma_dex: float
+) -> np.ndarray:
+    """p_detect at offset 0 by local linear regression, which unlike a blur is unbiased at the grid's ends."""
+    near = np.abs(offset_dex) <= 4 * sigma_dex
+    t = offset_dex[near] / (sigma_dex or 1.0)
+    powers = np.exp(-0.5 * t**2) * t ** np.arange(3)[:, None]
+    n0, n1, n2 = np.tensordot(powers, done[..., near, :], (1, -2))
+    k0, k1, _ = np.tensordot(powers, detected[..., near, :], (1, -2))
+    n2 = n2 + 1e-9 * n0  # a row on its own has no slope
+    with np.errstate(invalid="ignore"):
+        return (n2 * k0 - n1 * k1) / (n0 * n2 - n1**2)
+
+
+def _crossing(log_mbh: np.ndarray, excess: np.ndarray) -> tuple[float, int]:
+    # The running sum is least where the best rising curve through the points crosses, whatever strays.
+    above = int(np.argmin(np.cumsum(np.append(0.0, excess))))
+    if above == 0:
+        return log_mbh[0], BELOW_GRID
+    if above == len(log_mbh):
+        return log_mbh[-1], ABOVE_GRID
+    pair = slice(above - 1, above + 1)
+    return float(np.interp(0.0, excess[pair], log_mbh[pair])), INSIDE
+
+
+def headlines(selection: xr.Dataset) -> list[dict[str, Any]]:
+    """For each depth at the first, middle and last redshift: pooled rates, and the middle of the boundary."""
+    rows = []
+    middle = selection.sizes["log_mstar"] // 2
+    for z in np.unique(np.linspace(0, selection.sizes["z"] - 1, 3).round().astype(int)):
+        for noise in range(selection.sizes["noise"]):
+            panel = {name: array.values[z, noise] for name, array in selection.data_vars.items()}
+            rows.append(
+                {
+                    "z": float(selection.z[z]),
+                    "noise": float(selection.noise[noise]),
+                    "detected_fraction": _pooled(panel["n_detected"], panel["n_done"]),
+                    "false_positive": _pooled(panel["n_control_detected"], panel["n_control_done"]),
+                    "boundary_log_mbh": float(panel["boundary"][middle]),
+                    "boundary_is": _WHERE[panel["boundary_flag"][middle]],
+                    "at_log_mstar": float(selection.log_mstar[middle]),
+                }
+            )
+    return rows
+
+
+def _pooled(hits: np.ndarray, trials: np.ndarray) -> float | None:
+    return float(hits.sum() / trials.sum()) if trials.any() else None
