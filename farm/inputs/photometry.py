@@ -37,10 +37,15 @@ SPELLINGS = {
     ],
     "is_limit": ["limit", "lower_limit", "upper_limit", "is_lower_limit", "is_upper_limit", "limit_flag"],
     "sed_err": [],
+    "star_mag": [],
+    "depth_njy": [],
+    "sky_rms_njy": [],
     "category": [],
     "log_mbh": ["log_mass_bh", "log_bh_mass"],
+    "noise": [],
 }
-_NUMBERS = ("z", "exposure_s", "quasar_mag", "host_mag", "host_mag_err", "sed_err")
+_PLAIN_NUMBERS = ("z", "exposure_s", "quasar_mag", "sed_err", "star_mag", "depth_njy", "sky_rms_njy")
+_NUMBERS = (*_PLAIN_NUMBERS, "host_mag", "host_mag_err")
 
 
 @dataclass(frozen=True)
@@ -62,9 +67,11 @@ class Photometry:
     host_mag_err_lo: Floats
     host_mag_err_hi: Floats
     sed_err: Floats
+    star_mag: Floats
+    depth_njy: Floats
+    sky_rms_njy: Floats
     is_limit: NDArray[np.bool_]
     category: list[str]
-    log_mbh: Measured
     skipped: list[str]
 
     def rows(self) -> list[dict[str, Any]]:
@@ -89,8 +96,7 @@ def read_photometry(
     names = table.text("name")
     filters = [_filter_name(text) for text in table.text("filter")]
     values = {
-        key: table.numbers(key, default=None if key in ("z", *needs) else np.nan)
-        for key in ("z", "exposure_s", "quasar_mag", "sed_err")
+        key: table.numbers(key, default=None if key in ("z", *needs) else np.nan) for key in _PLAIN_NUMBERS
     }
     values["exposure_s"] *= _seconds_per_unit(table)
     # Papers print an object's name and redshift on its first row only, but guessing whose row
@@ -117,7 +123,6 @@ def read_photometry(
     categories = (
         [text.upper() for text in table.text("category")] if table.has("category") else [""] * len(table)
     )
-    black_holes = table.log_masses("log_mbh") if table.has("log_mbh") else _absent(len(table))
     rows = np.flatnonzero(keep)
     return Photometry(
         label=table.label,
@@ -125,7 +130,6 @@ def read_photometry(
         filter=[filters[row] for row in rows],
         is_limit=is_limit[keep],
         category=[categories[row] for row in rows],
-        log_mbh=Measured(*(part[keep] for part in vars(black_holes).values())),
         skipped=skipped,
         **{key: column[keep] for key, column in values.items()},
     )
@@ -186,10 +190,10 @@ def _host_magnitudes(table: UserTable, required: bool) -> tuple[dict[str, Floats
 
 
 def _check_ranges(table: UserTable, values: dict[str, Floats]) -> None:
-    for key in ("z", "exposure_s", "sed_err"):
+    for key in ("z", "exposure_s", "sed_err", "depth_njy", "sky_rms_njy"):
         table.refuse(values[key] <= 0, f"{key} must be above zero")
     low, high = MAGNITUDE_RANGE
-    for key in ("quasar_mag", "host_mag"):
+    for key in ("quasar_mag", "host_mag", "star_mag"):
         outside = (values[key] < low) | (values[key] > high)
         table.refuse(outside, f"{key} is outside {low:g} to {high:g}; give an apparent AB magnitude")
     zero = np.minimum(values["host_mag_err_lo"], values["host_mag_err_hi"]) == 0
