@@ -34,7 +34,8 @@ class Plane:
 
     def read(self, window: tuple[slice, slice] = _EVERYTHING) -> NDArray[np.float64]:
         """The pixels in `window`, as native floats, with NaN where an array's own mask is set."""
-        values = self.pixels[(0,) * self.leading_axes + window]
+        # Whole rows are one read; astropy would unpack a gzipped file afresh for each part of a row.
+        values = self.pixels[(0,) * self.leading_axes + window[:1]][:, window[1]]
         return np.ma.filled(np.ma.array(values, dtype=float, copy=True), np.nan)
 
     def number(self, keyword: str) -> float | None:
@@ -126,8 +127,9 @@ def header_pixel_scale(plane: Plane, remedy: str) -> float | None:
     scale = _world_pixel_scale(plane, remedy)
     for keyword in SCALE_KEYWORDS:
         scale = plane.number(keyword) if scale is None else scale
-    if scale is None and (area := plane.number("PIXAR_A2")) is not None:
-        scale = max(area, 0) ** 0.5
+    for keyword, unit in (("PIXAR_A2", "arcsec"), ("PIXAR_SR", "rad")):
+        if scale is None and (area := plane.number(keyword)) is not None:
+            scale = max(area, 0) ** 0.5 * _ARCSEC_PER_UNIT[unit]
     if scale is not None and not 1e-4 <= scale <= 100:
         raise InputError(f"{plane.label}: its header gives pixels of {scale:g} arcsec; {remedy}")
     return scale

@@ -15,7 +15,18 @@ _KINDS = {
     "variance": (("VAR", "VARIANCE"), 1),
     "weight": (("WHT", "WEIGHT", "IVM", "IVAR"), -1),
 }
-NOISE_EXTENSIONS = {name for names, _ in _KINDS.values() for name in names} | {"DQ", "MASK", "CON", "CTX"}
+_NOT_PICTURES = {name for names, _ in _KINDS.values() for name in names} | {"DQ", "MASK", "CON", "CTX"}
+
+
+def main_plane(planes: Sequence[Plane], names: Sequence[str], role: str) -> Plane:
+    """The extension with the first of `names` that the file has, or its only image that is no noise map."""
+    if (plane := named_plane(planes, names)) is not None:
+        return plane
+    candidates = [plane for plane in planes if plane.name not in _NOT_PICTURES]
+    if len(candidates) != 1:
+        found = ", ".join(plane.name or "unnamed" for plane in planes[:8])
+        raise InputError(f"{planes[0].label}: the file's images are {found}; give the {role} as FILE[NAME]")
+    return candidates[0]
 
 
 def read_variance(
@@ -34,11 +45,14 @@ def read_variance(
         if source is not None:
             with open_planes(source, f"{kind} map") as planes:
                 plane = matching_plane(planes, _KINDS[kind][0], image, f"{kind} map")
-                if plane.name == "SCI" and plane.label == image.label:
+                if plane.name and plane.label == image.label:
                     raise InputError(f"{plane.label} is the image itself, not its {kind} map")
                 for other, (names, _) in _KINDS.items():
                     if other != kind and plane.name in names:
                         raise InputError(f"{plane.label} holds {other}s, but was given as --{prefix}{kind}")
+                units = [str(each.header.get("BUNIT")).lower().replace(" ", "") for each in (plane, image)]
+                if kind == "error" and all("jy" in unit for unit in units) and units[0] != units[1]:
+                    raise InputError(f"{plane.label} and {image.label} differ in BUNIT; convert one")
                 return _variance(plane, kind, window)
     for kind, (names, _) in _KINDS.items():
         if (found := named_plane(beside, names)) is not None and found is not image:

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from farm.errors import InputError
-from farm.inputs.fits_planes import Plane, header_pixel_scale, named_plane, open_planes
-from farm.inputs.noise_planes import NOISE_EXTENSIONS, read_variance
+from farm.inputs.fits_planes import Plane, header_pixel_scale, open_planes
+from farm.inputs.noise_planes import main_plane, read_variance
 
 MAX_PSF_SIDE = 4096
 MAX_OVERSAMPLING = 32
@@ -36,6 +36,11 @@ class Psf:
     response_arcsec: float  # side of the square over which a sample gathers light
     variance: Image | None = None  # of each sample
     origin: str = ""  # the file, and where its scale came from
+
+    @property
+    def fwhm_arcsec(self) -> float:
+        """The diameter of a disc as large as the samples above half the peak; good to about a sample."""
+        return 2 * _core_radius(self.image) * self.pixel_scale_arcsec
 
     def resampled(self, pixel_scale_arcsec: float, side: int | None = None) -> "Psf":
         """The light in each pixel of another square grid, whose middle `(side - 1) / 2` is the core.
@@ -98,7 +103,7 @@ def read_psf(
     an `ERR` extension beside it. `effective` says that its samples hold the image's pixel response.
     """
     with open_planes(source, "PSF") as planes:
-        plane = named_plane(planes, _EXTENSIONS) or _only_image(planes)
+        plane = main_plane(planes, _EXTENSIONS, "PSF")
         if max(plane.shape) > MAX_PSF_SIDE:
             raise InputError(f"{plane.label} is over {MAX_PSF_SIDE} pixels wide, the limit for a PSF")
         scale, reason = _sample_spacing(plane, image_scale_arcsec, oversampling)
@@ -116,13 +121,6 @@ def read_psf(
     centre = _core_centre(pixels, plane.label)
     response = max(scale, image_scale_arcsec) if effective else scale
     return Psf(pixels / total, scale, centre, response, variance, f"{plane.label} ({reason})")
-
-
-def _only_image(planes: list[Plane]) -> Plane:
-    candidates = [plane for plane in planes if plane.name not in NOISE_EXTENSIONS] or planes
-    if len(candidates) > 1:
-        raise InputError(f"{candidates[0].label} holds several images; name the PSF as FILE[EXTENSION]")
-    return candidates[0]
 
 
 def _sample_spacing(plane: Plane, image_scale: float, oversampling: float | None) -> tuple[float, str]:
@@ -161,20 +159,24 @@ def _filled(pixels: Image, unknown: NDArray[np.bool_], label: str) -> Image:
     return np.where(unknown, estimate, pixels)
 
 
+def _core_radius(pixels: Image) -> float:
+    return float(np.sqrt(np.count_nonzero(pixels > pixels.max() / 2) / np.pi))
+
+
 def _core_centre(pixels: Image, label: str) -> tuple[float, float]:
     """The centroid in a Gaussian window as wide as the core, which wings and noise do not pull."""
     row, column = np.unravel_index(pixels.argmax(), pixels.shape)
-    bright = np.count_nonzero(pixels > pixels.max() / 2)
-    if bright > max(pixels.size / 4, 4) or (pixels[pixels > 0].sum() > 50 * pixels.sum()):
+    radius = _core_radius(pixels)
+    if radius > max(0.3 * min(pixels.shape), 1.3) or pixels[pixels > 0].sum() > 50 * pixels.sum():
         raise InputError(f"{label} is no PSF: it has no single bright core; is it the right file?")
-    sigma = max(np.sqrt(bright / np.pi), 1.0)
+    sigma = max(radius, 1.0)
     ys, xs = (np.arange(length) for length in pixels.shape)
     x, y = float(column), float(row)
     for _ in range(40):
         down, across = np.exp(-0.5 * ((ys - y) / sigma) ** 2), np.exp(-0.5 * ((xs - x) / sigma) ** 2)
         light = down @ pixels @ across
         x, y = down @ pixels @ (across * xs) / light, (down * ys) @ pixels @ across / light
-    room = min(x, y, xs[-1] - x, ys[-1] - y)
-    if not (np.hypot(x - column, y - row) < 2 * sigma and (room >= 1 or bright == np.count_nonzero(pixels))):
+    room = min(column, row, xs[-1] - column, ys[-1] - row)
+    if not (np.hypot(x - column, y - row) < 2 * sigma and (room >= 1 or max(pixels.shape) <= 2)):
         raise InputError(f"{label} is no PSF: its brightest pixel is at its edge or is not a star's core")
     return round(float(x), 6), round(float(y), 6)
