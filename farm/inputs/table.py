@@ -85,28 +85,27 @@ def read_table(
     """
     names = {key: [plain_name(name) for name in (key, *others)] for key, others in spellings.items()}
     names["name"] = [*NAME_SPELLINGS, *names.get("name", [])]
-    chosen = _choices(columns, names)
+    chosen = column_choices(columns)
+    if unknown := set(chosen) - {*names, *(f"{key}_{role}" for key in names for role in _COMPANIONS)}:
+        raise InputError(
+            f"--column {min(unknown)}: the name before = must be one of {', '.join(names)}, "
+            "alone or followed by _err, _err_lo, _err_hi or _limit"
+        )
     known = {name for group in names.values() for name in group}
     known |= {plain_name(column) for column in chosen.values() if not column.isdigit()}
     return UserTable(*load(source, known - {""}, max_rows), names, chosen)
 
 
-def _choices(columns: ColumnChoices, keys: Iterable[str]) -> dict[str, str]:
-    pairs: Iterable[Sequence[Any]]
+def column_choices(columns: ColumnChoices) -> dict[str, str]:
+    """The user's choices as a mapping, in whichever form they came."""
     if isinstance(columns, Mapping):
-        pairs = columns.items()
+        pairs = list(columns.items())
     else:
-        pairs = [word.split("=", 1) for word in ([columns] if isinstance(columns, str) else columns or [])]
-    allowed = {*keys, *(f"{key}_{role}" for key in keys for role in _COMPANIONS)}
-    chosen = {}
-    for pair in pairs:
-        if len(pair) != 2 or (key := pair[0].strip().lower()) not in allowed:
-            raise InputError(
-                f"--column {'='.join(map(str, pair))}: write NAME=COLUMN, where NAME is one of "
-                f"{', '.join(keys)}, alone or followed by _err, _err_lo, _err_hi or _limit"
-            )
-        chosen[key] = str(pair[1]).strip()
-    return chosen
+        words = [columns] if isinstance(columns, str) else list(columns or [])
+        if bad := [word for word in words if "=" not in word]:
+            raise InputError(f"--column {bad[0]}: write it as NAME=COLUMN")
+        pairs = [word.partition("=")[::2] for word in words]
+    return {key.strip().lower(): str(column).strip() for key, column in pairs}
 
 
 class UserTable:

@@ -16,9 +16,13 @@ _ASTROPY_FORMATS = {".ecsv": "ascii.ecsv", ".fits": "fits", ".vot": "votable"}
 
 
 def check_table_path(path: str | Path, inputs: Iterable[Any] = ()) -> Path:
-    """Refuse, before the work, a path that cannot take a table or that is one of the `inputs`."""
+    return check_output_path(path, [*_DELIMITERS, *_ASTROPY_FORMATS], inputs)
+
+
+def check_output_path(path: str | Path, suffixes: Sequence[str], inputs: Iterable[Any] = ()) -> Path:
+    """Refuse, before the work, a path that cannot be written or that is one of the `inputs`."""
     path = Path(path).expanduser()
-    if path.suffix.lower() not in (suffixes := [*_DELIMITERS, *_ASTROPY_FORMATS]):
+    if path.suffix.lower() not in suffixes:
         raise InputError(f"cannot write {path}: end its name with one of {', '.join(suffixes)}")
     if path.is_dir():
         raise InputError(f"cannot write {path}: it is a folder")
