@@ -1,0 +1,34 @@
+"""Black-hole masses by object name, to be carried into a catalogue beside the stellar masses."""
+
+from typing import Any
+
+import numpy as np
+
+from farm.inputs.photometry import SPELLINGS, bundled_or
+from farm.inputs.table import ColumnChoices, read_table
+
+#: The columns that are carried, as `fit-relation` names them.
+CARRIED = ("log_mbh", "log_mbh_err_lo", "log_mbh_err_hi", "log_mbh_limit", "noise")
+
+
+def read_black_holes(
+    source: Any, columns: ColumnChoices = None, required: bool = True
+) -> dict[str, list[float]]:
+    """The `CARRIED` values of each object that has a mass, which may stand on any or all of its rows."""
+    table = read_table(bundled_or(source), SPELLINGS, columns)
+    if not required and not table.has("log_mbh"):
+        return {}
+    mass = table.log_masses("log_mbh")
+    values = np.column_stack(
+        [mass.value, mass.err_lo, mass.err_hi, mass.limit, table.numbers("noise", np.nan)]
+    )
+    first: dict[str, int] = {}
+    names = table.text("name")
+    rows = np.flatnonzero(~np.isnan(mass.value))
+    firsts = np.arange(len(table))
+    firsts[rows] = [first.setdefault(names[row], row) for row in rows]
+    table.refuse(
+        ((values != values[firsts]) & ~np.isnan(values)).any(axis=1),
+        "log_mbh, its errors or noise differ from those on an earlier row of that name; keep one",
+    )
+    return {name: values[row].tolist() for name, row in first.items()}

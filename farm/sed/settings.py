@@ -1,0 +1,73 @@
+"""The priors of an SED fit, and how magnitudes enter it."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from farm.cosmology import Cosmology
+from farm.errors import InputError
+from farm.settings import Range, Settings, validate, with_overrides
+
+
+def _within(low: float, high: float) -> AfterValidator:
+    def check(pair: list[float]) -> list[float]:
+        if pair[0] < low or pair[1] > high:
+            raise ValueError(f"keep it within [{low:g}, {high:g}], which the models cover")
+        return pair
+
+    return AfterValidator(check)
+
+
+def _has_width(pair: list[float]) -> list[float]:
+    if pair[1] - pair[0] < 0.5:
+        raise ValueError("the mass is what is fitted, so give it a range of at least 0.5 dex")
+    return pair
+
+
+#: A uniform prior's `[low, high]`, or one number that fixes the parameter.
+Prior = Annotated[
+    Range, BeforeValidator(lambda value: [value] * 2 if isinstance(value, int | float) else value)
+]
+
+
+class SedSettings(Settings):
+    """The defaults are the priors of Berger et al., §2.4."""
+
+    log_mass: Annotated[Range, _within(3, 14), AfterValidator(_has_width)] = Field(
+        [8.0, 12.0], description="log10 of the mass formed, M☉"
+    )
+    age_fraction: Annotated[Prior, _within(0, 1)] = Field(
+        [0.0, 1.0], description="Time since star formation began, over the age of the universe"
+    )
+    tau_gyr: Annotated[Prior, _within(0.001, 100)] = Field(
+        [0.01, 20.0], description="Timescale of the delayed-τ history"
+    )
+    log_z_stars: Annotated[Prior, _within(-2.3, 0.69)] = Field([-2.0, 0.2], description="Stars' log10 Z/Z☉")
+    tau_5500: Annotated[Prior, _within(0, 4)] = Field(
+        [0.0, 2.0], description="Dust's optical depth at 5500 Å"
+    )
+    log_z_gas: Annotated[Prior, _within(-2.3, 0.69)] = Field([-2.0, 0.5], description="Gas's log10 Z/Z☉")
+    log_u: Annotated[Prior, _within(-4, 0)] = Field([-3.0, 0.0], description="Ionisation parameter")
+    limits: Literal["censored", "measured"] = Field(
+        "censored", description="Whether a limit stays one, or counts as a measurement with its error"
+    )
+    corrected: Literal["posterior", "percentiles"] = Field(
+        "posterior", description="Whether a corrected magnitude enters whole, or as a median with errors"
+    )
+    default_err_mag: float = Field(0.3, gt=0, le=5, description="The error of a magnitude that has none")
+    effective_samples: int = Field(400, ge=50, le=20_000, description="The fewest behind each posterior")
+    cosmology: Cosmology = Cosmology()
+    seed: int = Field(0, ge=0)
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    # The dust is the paper's starting value, and was chosen because it gives the paper's masses.
+    "berger": {"tau_5500": 0.6, "limits": "measured", "corrected": "percentiles"},
+}
+
+
+def sed_settings(preset: str | None = None, overrides: Mapping[str, Any] | None = None) -> SedSettings:
+    if preset is not None and preset not in PRESETS:
+        raise InputError(f"unknown preset {preset!r}; use {', '.join(PRESETS)}, or none")
+    return validate(SedSettings, with_overrides(PRESETS[preset] if preset else {}, overrides))
