@@ -72,17 +72,24 @@ def _check_range(pair: list[float]) -> list[float]:
 
 
 def resolve_path(value: Any, info: ValidationInfo) -> Path:
-    """An existing path; a relative one is taken from the folder of the file that names it."""
+    """A relative path is taken from the folder of the file that names it.
+
+    Only a store's own settings, which have absolute paths and no folder, may name what is not there:
+    a store copied to another machine can still be reduced.
+    """
     if not isinstance(value, str | Path):
         raise ValueError("give a path, in quotes")
-    path = ((info.context or {}).get("folder", Path.cwd()) / Path(value).expanduser()).resolve()
-    if not path.exists():
+    folder, given = (info.context or {}).get("folder"), Path(value).expanduser()
+    path = ((folder or Path.cwd()) / given).resolve()
+    if (folder or not given.is_absolute()) and not path.exists():
         raise ValueError(f"{path} does not exist (paths are relative to the file that names them)")
     return path
 
 
 def checksum(path: Path) -> str:
     """SHA-256 of a file, or of a folder's files other than those under a `.` or `_` name."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
     if path.is_file():
         with path.open("rb") as file:
             return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
@@ -147,7 +154,7 @@ def with_overrides(data: Mapping[str, Any], overrides: Mapping[str, Any] | None)
 def validate(model: type[S], data: Mapping[str, Any], source: str = "", folder: Path | None = None) -> S:
     """Build `model` from plain data, or raise one `InputError` naming each key, value and remedy."""
     try:
-        return model.model_validate(_builtin(data), context={"folder": folder or Path.cwd()})
+        return model.model_validate(_builtin(data), context={"folder": folder})
     except ValidationError as error:
         problems = list(dict.fromkeys(_describe(problem, model) for problem in error.errors()))
         more = [f"and {len(problems) - 5} more"] if len(problems) > 5 else []

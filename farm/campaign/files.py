@@ -1,0 +1,62 @@
+"""Reads job files and site files, or the dicts that stand for them."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from farm.engine.site import Site
+from farm.errors import InputError
+from farm.job import Job
+from farm.kinds import build_job
+from farm.settings import validate, with_overrides
+
+MAX_FILE_BYTES = 10**6
+
+Source = str | Path | Mapping[str, Any]
+
+
+def read_job(source: Source, overrides: Mapping[str, Any] | None = None) -> Job:
+    if isinstance(source, Mapping):
+        return build_job(with_overrides(source, overrides), "", Path.cwd())
+    path = Path(source).expanduser()
+    return build_job(with_overrides(_read_toml(path), overrides), str(source), path.resolve().parent)
+
+
+def read_site(source: Source | Site | None, workers: int | None = None) -> Site:
+    if isinstance(source, str | Path):
+        site = validate(Site, _read_toml(Path(source).expanduser()), str(source))
+    else:
+        site = source if isinstance(source, Site) else validate(Site, source or {})
+    if workers is None:
+        return site
+    if workers < (least := int(site.scheduler == "slurm")):
+        raise InputError(f"workers = {workers}: it should be at least {least}")
+    return site.with_workers(workers)
+
+
+def default_store(source: Source, job: Job) -> Path:
+    name = re.sub(r"\W", "-", job.settings.kind) if isinstance(source, Mapping) else Path(source).stem
+    return Path("storage") / f"{name}.zarr"
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            contents = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(contents) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over the limit of 1 MB; write long axes as {{start, stop, num}}")
+    try:
+        text = contents.decode("utf-8-sig")
+        return tomllib.loads(text)
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to be a job or site file") from None
+    except ValueError as error:
+        number = re.search(r"line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1].strip()[:100] if number else ""
+        raise InputError(f"{path} is not valid TOML: {error}" + (f": {line}" if line else "")) from None

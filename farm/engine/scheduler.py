@@ -1,0 +1,84 @@
+"""Starts the Dask scheduler in the driver's process, closed to everyone without this run's keys."""
+
+from __future__ import annotations
+
+import json
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from farm.errors import InputError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+LOOPBACK = "127.0.0.1"
+
+DASK_CONFIG: dict[str, Any] = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    # A user's cell may hold the GIL for long. Dead workers still show, as closed connections.
+    "distributed.scheduler.worker-ttl": None,
+    # Tasks return nothing, so there is no data to balance, spill or profile.
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.disk": False,
+    "distributed.admin.system-monitor.log-length": 100,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.tick.limit": "1h",
+    "distributed.diagnostics.nvml": False,
+}
+_DASHBOARD_ROUTES = ["distributed.http.scheduler.info", "distributed.http.health", "distributed.http.statics"]
+
+
+def require_dashboard() -> None:
+    if find_spec("bokeh") is None:
+        raise InputError("--dashboard needs bokeh; install the `dashboard` extra, or run `pip install bokeh`")
+
+
+@contextmanager
+def scheduler_client(host: str, dashboard: bool = False) -> Iterator[Client]:
+    """A client of a new scheduler that listens on `host` alone, under TLS."""
+    import dask
+    from distributed import Client, Scheduler, Security, SpecCluster
+
+    security = Security.temporary()
+    options = {
+        "host": host,
+        "port": 0,
+        "protocol": "tls",
+        "security": security,
+        "dashboard": dashboard,
+        "dashboard_address": f"{LOOPBACK}:0",
+    }
+    routes = {"distributed.scheduler.http.routes": _DASHBOARD_ROUTES} if dashboard else {}
+    with (
+        dask.config.set(DASK_CONFIG | routes),
+        SpecCluster(
+            scheduler={"cls": Scheduler, "options": options},
+            security=security,
+            silence_logs=logging.CRITICAL,
+            shutdown_on_close=False,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        if dashboard:
+            print(
+                f"dashboard: http://{LOOPBACK}:{cluster.scheduler.http_server.port}/status", file=sys.stderr
+            )
+        else:
+            client.loop.add_callback(cluster.scheduler.http_server.stop)
+        yield client
+
+
+def connected_workers(client: Client) -> int:
+    return len(client.cluster.scheduler.workers)
+
+
+def contact_details(client: Client) -> str:
+    """One line with all that a worker needs to join. It holds the private key."""
+    keys = client.security.get_tls_config_for_role("worker")
+    return json.dumps({"address": client.scheduler.address, "cert": keys["cert"], "key": keys["key"]}) + "\n"

@@ -1,0 +1,82 @@
+"""Finds damaged, truncated and deleted files, and makes their blocks pending."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.store.blocks import Blocks, DamagedStore
+from farm.store.files import PREPARED
+from farm.store.reader import Store
+from farm.store.writer import writing
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`problems` has the `file`, `fault`, `cube` and `block` of each; the last two only for chunks."""
+
+    blocks_checked: int
+    problems: list[dict[str, str | int | None]]
+    repaired: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+def verify(store: str | Path, repair: bool = False) -> Verdict:
+    """Check every file's checksum. With `repair`, discard what is bad, so that `resume` restores it."""
+    if not repair:
+        return _inspect(Store.open(store))
+    with writing(store) as writer:
+        opened = writer.store
+        verdict = _inspect(opened)
+        for problem in verdict.problems:
+            if isinstance(block := problem["block"], int):
+                opened.blocks(str(problem["cube"])).erase(block)
+        # `resume` makes the prepared arrays again, since that takes the job's code.
+        if any(each["block"] is None and each["file"] != PREPARED.as_posix() for each in verdict.problems):
+            writer.restore_metadata()
+    return Verdict(verdict.blocks_checked, verdict.problems, repaired=not verdict.ok)
+
+
+def _inspect(store: Store) -> Verdict:
+    files = store.damaged_files() + ([] if _root_is_sound(store) else ["zarr.json"])
+    problems: list[dict[str, str | int | None]] = [
+        {"file": name, "fault": "missing or damaged", "cube": None, "block": None} for name in files
+    ]
+    checked = 0
+    for layout in store.manifest.layouts:
+        blocks = store.blocks(layout.name)
+        for block in sorted({block for block, _ in blocks.marked()}):
+            checked += 1
+            for damage in _damage(blocks, block):
+                name = damage.path.relative_to(store.path).as_posix()
+                problems.append({"file": name, "fault": damage.fault, "cube": layout.name, "block": block})
+    return Verdict(checked, problems)
+
+
+def _damage(blocks: Blocks, block: int) -> list[DamagedStore]:
+    found = []
+    for name in (None, *blocks.layout.variables):
+        try:
+            blocks.read_chunk(block, name) if name else blocks.mark(block)
+        except DamagedStore as damage:
+            found.append(damage)
+    return found
+
+
+def _root_is_sound(store: Store) -> bool:
+    """The root holds a copy of each array's metadata, and that copy is what xarray reads."""
+    nodes = [name for name in store.manifest.checksums if name.endswith("/zarr.json")]
+    try:
+        copies = json.loads((store.path / "zarr.json").read_bytes())["consolidated_metadata"]["metadata"]
+        for name in set(nodes) - set(store.damaged_files()):
+            original, copy = (
+                json.loads((store.path / name).read_bytes()),
+                copies[name.removesuffix("/zarr.json")],
+            )
+            if any(copy[key] != value for key, value in original.items() if key != "consolidated_metadata"):
+                return False
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+    return True
