@@ -10,6 +10,8 @@ BELOW, ABOVE = -1, 1
 #: Text that spreadsheets would run as a formula. The writer puts an apostrophe before it.
 FORMULA = re.compile(r"'*\s*[=+\-@]")
 
+#: No number or heading is longer, and the patterns below are slow on long text.
+_LONGEST = 200
 _MISSING = {
     "",
     "nan",
@@ -35,7 +37,7 @@ _LIMIT_SIGNS = {
     **dict.fromkeys([">", ">=", "≥", "≳", "lower"], ABOVE),
 }
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "—": "-", "$": None, "{": None, "}": None})
-_SIZE = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
+_SIZE = r"(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
 _MEASUREMENT = re.compile(
     rf"""(?P<limit>[<>]=?|[≤≥≲≳])? \s* (?P<value>[+-]?{_SIZE}) \s* \(?
     (?: (?:±|\+/?-|\\pm) \s* (?P<both>-?{_SIZE})
@@ -59,7 +61,11 @@ def split_unit(heading: str) -> tuple[str, str | None]:
 
 def plain_name(heading: str) -> str:
     """A column's name without what varies between authors: `log10(M_BH/Msun)` is `logmbh`."""
-    name = unicodedata.normalize("NFKC", split_unit(heading.strip())[0]).casefold().translate(_TYPOGRAPHY)
+    name = (
+        split_unit(unicodedata.normalize("NFKC", heading[:_LONGEST]).strip())[0]
+        .casefold()
+        .translate(_TYPOGRAPHY)
+    )
     name = re.sub(r"log_?10", "log", _SOLAR.sub("", re.sub(r"[*∗★⋆]", "star", name)))
     name = re.sub(r"^\+|\+$", "plus", re.sub(r"^-|-$", "minus", name))
     return re.sub(r"[\W_]", "", name)
@@ -75,14 +81,18 @@ def may_group_thousands(cell: str) -> bool:
 
 
 def measurement(cell: str, decimal_comma: bool = False) -> tuple[float, float, float, int] | None:
-    """The value, its lower and upper errors and its limit sign; None if the text is no number."""
+    """The value, its lower and upper errors and its limit sign; None if the text is no number.
+
+    Either decimal mark is taken, but in `3,100` or `3.100` only the table's own.
+    """
     text = _tidy(cell)
+    if len(text) > _LONGEST:
+        return None
     if text in _MISSING:
         return NAN, NAN, NAN, 0
-    if decimal_comma:
-        if "." in text and may_group_thousands(text):
-            return None
-        text = re.sub(r"(?<=\d),(?=\d)", ".", text)
+    if may_group_thousands(text) and ("," in text) != decimal_comma:
+        return None
+    text = re.sub(r"(?<=\d),(?=\d)", ".", text)
     if text.lstrip("+-") in ("inf", "infinity"):
         return float(text), NAN, NAN, 0
     if not (match := _MEASUREMENT.fullmatch(text)):

@@ -126,7 +126,8 @@ class UserTable:
         return self._find(key) is not None
 
     def text(self, key: str) -> list[str]:
-        return [cells.users_text(cell) for cell in self._cells(self._require(key))]
+        texts = self._cells(self._require(key))
+        return list(map(cells.users_text, texts)) if self._raw.lines else texts
 
     def unit(self, key: str) -> str | None:
         index = self._require(key)
@@ -319,7 +320,7 @@ class UserTable:
         if np.any(rows):
             cell = self._cells(index)[np.flatnonzero(rows)[0]]
             heading = self._raw.headings[index] or f"column {index + 1}"
-            self.refuse(rows, f"{heading} = {cell[:60]!r} {problem}")
+            raise InputError(f"{self.label}, {self.describe(rows, 1)}: {heading} = {cell[:60]!r} {problem}")
 
     def _parse(self, index: int, sentinels: bool) -> Measured:
         column = self._column(index)

@@ -55,10 +55,12 @@ def write_table(
             from astropy.table import Table
 
             table = Table(arrays, units=dict(units or {}), meta={"comments": comments} if comments else None)
+            if suffix == ".ecsv" and any(str(first).lstrip().startswith("#") for first in table.columns[0]):
+                raise ValueError("in ECSV, a row that starts with # is a comment")
             table.write(draft, format=_ASTROPY_FORMATS[suffix])
         draft.replace(path)
     except ValueError as error:  # FITS holds only ASCII
-        raise InputError(f"cannot write {path} ({error}); use .csv or .ecsv") from None
+        raise InputError(f"cannot write {path} ({error}); use .csv") from None
     finally:
         draft.unlink(missing_ok=True)
 

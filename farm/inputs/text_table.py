@@ -44,7 +44,7 @@ def split_table(lines: list[str], known: Collection[str], label: str) -> RawTabl
     """The table in `lines`. `known` holds the plain names that mark a line as the header."""
     try:
         layout = max((_layout(lines, delimiter, known) for delimiter in DELIMITERS), key=lambda it: it.merit)
-        rows = list(_rows(lines, layout.delimiter, layout.start))
+        rows = list(_rows(lines, layout.delimiter, layout.start, strict=True))
     except csv.Error as error:
         raise InputError(f"{label} is not a table ({error}); look for an unclosed quotation mark") from None
     headings = list(layout.headings)
@@ -79,11 +79,13 @@ def _is_comment(line: str) -> bool:
 def _words(line: str, pattern: re.Pattern[str] = _WORD) -> list[str]:
     if line.isascii() and not re.search(r'["(\[<>#\f]|/-| - ', line):
         return line.split()
-    words = [quoted or bare for quoted, bare in pattern.findall(line.strip())]
+    words = [quoted or bare for quoted, bare in pattern.findall(line.replace("\xa0", " ").strip())]
     return words[: next((i for i, word in enumerate(words) if word == "#"), None)]
 
 
-def _rows(lines: list[str], delimiter: str, start: int = 0) -> Iterator[tuple[int, list[str]]]:
+def _rows(
+    lines: list[str], delimiter: str, start: int = 0, strict: bool = False
+) -> Iterator[tuple[int, list[str]]]:
     """Each row that is neither blank nor a comment, with its line number."""
     first_line = 0
 
@@ -94,6 +96,8 @@ def _rows(lines: list[str], delimiter: str, start: int = 0) -> Iterator[tuple[in
             if first_line or not _is_comment(line):
                 first_line = first_line or number
                 yield line
+        if first_line and strict:
+            raise csv.Error(f"the row on line {first_line} never ends")
 
     split = (
         map(_words, feed())
@@ -162,9 +166,6 @@ def _take_units(rows: list[tuple[int, list[str]]]) -> list[str]:
 
 
 def _has_decimal_commas(rows: list[list[str]], delimiter: str) -> bool:
-    numbers = [cell for row in rows for cell in row if "," in cell and cells.is_number(cell)]
-    commas = sum(
-        cells.measurement(cell) is None and (delimiter == ";" or not cells.may_group_thousands(cell))
-        for cell in numbers
-    )
+    with_comma = [cell for row in rows for cell in row if "," in cell and cells.is_number(cell)]
+    commas = sum(delimiter == ";" or not cells.may_group_thousands(cell) for cell in with_comma)
     return commas > 0 and commas > sum("." in cell and cells.is_number(cell) for row in rows for cell in row)
