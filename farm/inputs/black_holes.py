@@ -24,7 +24,7 @@ def read_black_holes(
     )
     first: dict[str, int] = {}
     names = table.text("name")
-    rows = np.flatnonzero(~np.isnan(mass.value))
+    rows = np.flatnonzero(~np.isnan(mass.value)).tolist()
     firsts = np.arange(len(table))
     firsts[rows] = [first.setdefault(names[row], row) for row in rows]
     table.refuse(

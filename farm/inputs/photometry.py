@@ -35,7 +35,11 @@ SPELLINGS = {
         "mag",
         "magnitude",
     ],
-    "is_limit": ["limit", "lower_limit", "upper_limit", "is_lower_limit", "is_upper_limit", "limit_flag"],
+    "is_limit": [
+        "non_detection",
+        "limit_flag",
+        *(a + b + c for a in ("", "is_") for b in ("", "lower_", "upper_", "up") for c in ("lim", "limit")),
+    ],
     "sed_err": [],
     "star_mag": [],
     "depth_njy": [],
@@ -76,8 +80,9 @@ class Photometry:
 
     def rows(self) -> list[dict[str, Any]]:
         """Plain values, with None for what is absent."""
-        columns = {key: [None if x != x else x for x in getattr(self, key).tolist()] for key in _NUMBERS}
-        columns = {"name": self.name, "filter": self.filter, **columns, "is_limit": self.is_limit.tolist()}
+        numbers = {key: [None if x != x else x for x in getattr(self, key).tolist()] for key in _NUMBERS}
+        columns: dict[str, Any] = {"name": self.name, "filter": self.filter, **numbers}
+        columns["is_limit"] = self.is_limit.tolist()
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

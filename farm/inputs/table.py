@@ -196,8 +196,8 @@ class UserTable:
 
     def complete(self, *needed: Floats) -> tuple[NDArray[np.bool_], list[str]]:
         """The mask of rows that have every needed value, and the others by name."""
-        keep = ~np.isnan(np.array(needed)).any(axis=0)
-        return keep, [self._describe(row) for row in np.flatnonzero(~keep)]
+        keep = np.isnan(needed).sum(axis=0) == 0
+        return keep, [self._describe(row) for row in np.flatnonzero(~keep).tolist()]
 
     @cached_property
     def _given_names(self) -> list[str]:
