@@ -21,20 +21,26 @@ def residuals(masses):
 
 
 def mass_rows():
-    paper, free, preset = published(), farm.fit_sed("berger"), farm.fit_sed("berger", "berger")
+    paper = published()
+    fits = {
+        "Printed priors": farm.fit_sed("berger"),
+        "With `limits=measured`": farm.fit_sed("berger", overrides={"limits": "measured"}),
+        "`--preset berger`": farm.fit_sed("berger", "berger"),
+    }
     rows = [
         {
             "Host": mass.name + " †" * mass.unconstrained,
-            "Printed priors": mass.log_mstar,
-            "`--preset berger`": preset[mass.name].log_mstar,
+            **{title: masses[mass.name].log_mstar for title, masses in fits.items()},
             "Paper's rerun": f"{paper[mass.name][0]:.2f}" if mass.name in paper else None,
         }
-        for mass in free
+        for mass in fits["Printed priors"]
     ]
-    for label, statistic in (("Mean offset", np.mean), ("rms", lambda offsets: np.sqrt(np.mean(offsets**2)))):
-        ours = (f"{statistic(residuals(masses)):.3f}" for masses in (free, preset))
-        rows.append(dict(zip(rows[0], (label, *ours, None), strict=True)))
-    return rows
+    offsets = {title: residuals(masses) for title, masses in fits.items()}
+    return [
+        *rows,
+        {"Host": "Mean offset", **{title: f"{dex.mean():+.3f}" for title, dex in offsets.items()}},
+        {"Host": "rms", **{title: f"{np.sqrt(np.mean(dex**2)):.3f}" for title, dex in offsets.items()}},
+    ]
 
 
 def shift_rows(store):

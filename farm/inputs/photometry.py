@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from farm.errors import InputError
 from farm.inputs.cells import BELOW
-from farm.inputs.table import ColumnChoices, Floats, Measured, UserTable, read_table
+from farm.inputs.table import LOG_MBH_SPELLINGS, ColumnChoices, Floats, Measured, UserTable, read_table
 
 BUNDLED = {"berger": "berger_hosts.csv"}
 #: The error that a limit without one carries (Berger et al., §2.4).
@@ -45,7 +45,7 @@ SPELLINGS = {
     "depth_njy": [],
     "sky_rms_njy": [],
     "category": [],
-    "log_mbh": ["log_mass_bh", "log_bh_mass"],
+    "log_mbh": list(LOG_MBH_SPELLINGS),
     "noise": [],
 }
 _PLAIN_NUMBERS = ("z", "exposure_s", "quasar_mag", "sed_err", "star_mag", "depth_njy", "sky_rms_njy")

@@ -35,6 +35,17 @@ NAME_SPELLINGS = (
     "sourceid",
 )
 
+#: For every table that may hold black-hole masses.
+LOG_MBH_SPELLINGS = (
+    "log_mass_bh",
+    "log_bh_mass",
+    "lg_mbh",
+    "log_black_hole_mass",
+    "mbh",
+    "mass_bh",
+    "bh_mass",
+)
+
 Floats = NDArray[np.float64]
 ColumnChoices = Mapping[str, str | int] | Iterable[str] | None
 

@@ -79,8 +79,8 @@ class StellarMasses:
             "name": column("name"),
             "z": column("z"),
             "log_mstar": np.where(is_limit, column("log_mstar_upper"), middle).round(4),
-            "log_mstar_err_lo": np.where(is_limit, np.nan, middle - low).round(4),
-            "log_mstar_err_hi": np.where(is_limit, np.nan, high - middle).round(4),
+            "log_mstar_err_lo": (middle - low).round(4),
+            "log_mstar_err_hi": (high - middle).round(4),
             "mstar_is_upper_limit": is_limit.astype(int),
         }
         carried = np.array([self.black_holes.get(mass.name, [math.nan] * len(CARRIED)) for mass in self])
