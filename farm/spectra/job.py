@@ -11,6 +11,7 @@ import numpy as np
 from farm.errors import InputError
 from farm.job import Arrays, Axis, Cells, Cube, Job, Results, Variable
 from farm.spectra import physics
+from farm.spectra.detection import judge
 from farm.spectra.gaussians import MAX_PEAK
 from farm.spectra.mock import Spectrograph
 from farm.spectra.settings import BroadLineSettings
@@ -80,8 +81,8 @@ class BroadLineJob(Job[BroadLineSettings]):
         peak = settings.host.sfr[1] * settings.host.halpha_per_sfr / (unit * spectrograph.bounds.min_sigma)
         if peak > MAX_PEAK:
             raise InputError(
-                f"at z = {z[0]:g} and noise = {grid.noise[0]:g} the narrow line stands {peak:.2g} times above the "
-                f"noise, and the fits hold only to {MAX_PEAK:g}; raise grid.noise or grid.z, or lower host.sfr"
+                f"at z = {z[0]:g} and noise = {grid.noise[0]:g} the narrow line is {peak:.2g} times the "
+                f"noise, and the fits hold only to {MAX_PEAK:g}; raise grid.noise or grid.z"
             )
         return {"z": z, "area_cm2": areas_cm2}
 
@@ -104,6 +105,11 @@ class BroadLineJob(Job[BroadLineSettings]):
         return headlines(reductions["selection"])
 
     def draw(self, cell: Cells, figure: Figure) -> None:
-        from farm.spectra.drawing import draw_mock
-
-        draw_mock(self.spectrograph, cell, figure)
+        measured = {name: values[0] for name, values in self.compute(cell).items()}
+        at = {name: values[0] for name, values in cell.coords.items()}
+        black_hole = f"log M_BH = {at['log_mbh']:.2f}" if "log_mbh" in at else "no black hole"
+        title = f"z = {at['z']:g}, noise {at['noise']:g}, log M★ = {at['log_mstar']:.2f}, {black_hole}"
+        detected = bool(judge(measured, self.settings.selection).detected)
+        widths_kms = (measured.get("broad_fwhm_true_kms", 0), 2 * measured["sigma_dyn_kms"])
+        reach_kms = max(1500, 2.5 * max(widths_kms), 7 * self.settings.instrument.channel_kms)
+        self.spectrograph.curves(cell).draw(figure, title, detected, measured["delta_bic"], reach_kms)

@@ -9,6 +9,7 @@ import numpy as np
 from farm.job import Arrays, Cells
 from farm.spectra import physics
 from farm.spectra.detection import delta_bic
+from farm.spectra.drawing import Curves
 from farm.spectra.gaussians import COLUMNS, add_lines, fit_spectra
 from farm.spectra.noise import SOURCE_DRAWS, fill_normal, fill_uniform
 from farm.spectra.settings import FWHM_PER_SIGMA, LIGHT_KMS, BroadLineSettings
@@ -51,11 +52,6 @@ class Spectrograph:
         area_cm2 = self.areas_cm2[np.searchsorted(self.redshifts, z)]
         return math.sqrt(2 * math.pi) * channel_angstrom * noise * area_cm2
 
-    def observed_sigma(self, sigma_kms: np.ndarray) -> np.ndarray:
-        """A line's σ in channels, once the instrument has blurred it."""
-        instrument = self.settings.instrument
-        return np.sqrt(sigma_kms**2 + instrument.sigma_kms**2) / instrument.channel_kms
-
     def sources(self, cells: Cells) -> Arrays:
         """Draw each cell's galaxy and, unless it is a control, its black hole."""
         host, agn = self.settings.host, self.settings.agn
@@ -80,34 +76,41 @@ class Spectrograph:
             "broad_fwhm_true_kms": physics.broad_fwhm_kms(log_mbh, luminosity, agn),
         }
 
-    def spectra(self, cells: Cells, sources: Arrays) -> np.ndarray:
-        """Each cell's spectrum, in units of its noise."""
-        lines = [(sources["sfr"] * self.settings.host.halpha_per_sfr, sources["sigma_dyn_kms"])]
+    def lines(self, cells: Cells, sources: Arrays) -> np.ndarray:
+        """Indexed [line, amplitude or σ, cell], in units of the noise and in channels. Line 0 is narrow."""
+        emitted = [(sources["sfr"] * self.settings.host.halpha_per_sfr, sources["sigma_dyn_kms"])]
         if "broad_luminosity_true" in sources:
-            lines.append((sources["broad_luminosity_true"], sources["broad_fwhm_true_kms"] / FWHM_PER_SIGMA))
-        spectra = np.empty((len(cells), len(self.velocity_kms)))
-        fill_normal(np.array(cells.seeds), spectra)
+            emitted.append(
+                (sources["broad_luminosity_true"], sources["broad_fwhm_true_kms"] / FWHM_PER_SIGMA)
+            )
+        luminosity, sigma_kms = np.swapaxes(emitted, 0, 1)
+        instrument = self.settings.instrument
+        sigma = np.sqrt(sigma_kms**2 + instrument.sigma_kms**2) / instrument.channel_kms
         unit = self.unit_luminosity(cells.coords["z"], cells.coords["noise"])
-        for luminosity, sigma_kms in lines:
-            sigma = self.observed_sigma(sigma_kms)
-            add_lines(spectra, luminosity / (unit * sigma), sigma)
+        return np.stack([luminosity / (unit * sigma), sigma], axis=1)
+
+    def spectra(self, seeds: np.ndarray, lines: np.ndarray) -> np.ndarray:
+        """Each cell's spectrum, in units of its noise."""
+        spectra = np.empty((len(seeds), len(self.velocity_kms)))
+        fill_normal(np.array(seeds), spectra)
+        for amplitudes, sigmas in lines:
+            add_lines(spectra, amplitudes, sigmas)
         return spectra
 
-    def fits(self, cells: Cells, sources: Arrays) -> Arrays:
+    def fits(self, seeds: np.ndarray, lines: np.ndarray) -> Arrays:
         """Observe and fit each cell. The result has the `COLUMNS`, in units of the noise and in channels."""
-        host_sigmas = self.observed_sigma(sources["sigma_dyn_kms"])
-        fitted = np.empty((len(cells), len(COLUMNS)))
+        fitted = np.empty((len(seeds), len(COLUMNS)))
         at_once = CHANNELS_AT_ONCE // len(self.velocity_kms)
-        for start in range(0, len(cells), at_once):
+        for start in range(0, len(seeds), at_once):
             part = slice(start, start + at_once)
-            spectra = self.spectra(cells[part], {name: values[part] for name, values in sources.items()})
-            fit_spectra(spectra, host_sigmas[part], self.bounds, self.templates, fitted[part])
+            spectra = self.spectra(seeds[part], lines[..., part])
+            fitted[part] = fit_spectra(spectra, lines[0, 1, part], self.bounds, self.templates)
         return dict(zip(COLUMNS, fitted.T, strict=True))
 
     def measure(self, cells: Cells) -> Arrays:
         """Every variable of the cube."""
         sources = self.sources(cells)
-        fit = self.fits(cells, sources)
+        fit = self.fits(cells.seeds, self.lines(cells, sources))
         single_kms, broad_kms = (
             self.settings.instrument.channel_kms * physics.intrinsic_sigma(fit[name], self.bounds.min_sigma)
             for name in ("single_sigma", "broad_sigma")
@@ -120,6 +123,19 @@ class Spectrograph:
             "broad_fwhm_fit_kms": FWHM_PER_SIGMA * broad_kms,
             "broad_luminosity_fit": unit * fit["broad_amplitude"] * fit["broad_sigma"],
         }
+
+    def curves(self, cell: Cells) -> Curves:
+        """One cell's spectrum and fits."""
+        lines, noise = self.lines(cell, self.sources(cell)), cell.coords["noise"][0]
+        fit, channel = self.fits(cell.seeds, lines), np.arange(len(self.velocity_kms))
+        single, narrow, broad = (
+            noise
+            * fit[f"{name}_amplitude"]
+            * np.exp(-0.5 * ((channel - fit[f"{name}_centre"]) / fit[f"{name}_sigma"]) ** 2)
+            for name in ("single", "narrow", "broad")
+        )
+        flux = noise * self.spectra(cell.seeds, lines)[0]
+        return Curves(self.velocity_kms, flux, np.full_like(flux, noise), single, narrow + broad, broad)
 
 
 def _log_uniform(limits: list[float], uniform: np.ndarray) -> np.ndarray:

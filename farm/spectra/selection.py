@@ -37,11 +37,10 @@ def selection_dataset(results: Results, grid: Cube, controls: Cube, settings: Se
         axis.name: (axis.name, np.asarray(axis.values), {"units": axis.units, "long_name": axis.long_name})
         for axis in grid.axes[:-1]
     }
-    boundary, flag = trace_boundary(
-        coords["log_mstar"][1], coords["log_mbh"][1], counts["n_detected"], counts["n_done"], settings
-    )
+    rates = binomial("p_detect", counts["n_detected"], counts["n_done"])
+    boundary, flag = trace_boundary(coords["log_mstar"][1], coords["log_mbh"][1], rates["p_detect"], settings)
     values = {
-        **binomial("p_detect", counts["n_detected"], counts["n_done"]),
+        **rates,
         **counts,
         **binomial("false_positive", control["n_detected"], control["n_done"]),
         "n_control_detected": control["n_detected"],
@@ -87,32 +86,36 @@ def binomial(name: str, hits: np.ndarray, trials: np.ndarray) -> Arrays:
 
 
 def trace_boundary(
-    log_mstar: np.ndarray, log_mbh: np.ndarray, detected: np.ndarray, done: np.ndarray, settings: Selection
+    log_mstar: np.ndarray, log_mbh: np.ndarray, p_detect: np.ndarray, settings: Selection
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The log M_BH at which the smoothed map crosses its level, with a flag where it does not."""
-    boundary, flag = np.full(done.shape[:-1], np.nan), np.zeros(done.shape[:-1], np.int8)
-    for row, mass in enumerate(log_mstar):
-        excess = _smoothed_row(log_mstar - mass, detected, done, settings.boundary_smoothing_dex)
-        excess -= settings.boundary_level
-        for panel in np.ndindex(done.shape[:-2]):
-            at = (*panel, row)
-            if (measured := done[at] > 0).any():
-                boundary[at], flag[at] = _crossing(log_mbh[measured], excess[panel][measured])
-    return boundary, flag
+    """The smooth log M_BH at which each map crosses its level, with a flag where it does not."""
+    crossings, flags = np.full(p_detect.shape[:-1], np.nan), np.zeros(p_detect.shape[:-1], np.int8)
+    for at in np.ndindex(crossings.shape):
+        if (measured := np.isfinite(p_detect[at])).any():
+            crossings[at], flags[at] = _crossing(
+                log_mbh[measured], p_detect[at][measured] - settings.boundary_level
+            )
+    smooth, side = (
+        _smoothed(log_mstar, np.where(np.isnan(crossings), np.nan, values), settings.boundary_smoothing_dex)
+        for values in (crossings, flags)
+    )
+    flag = np.select([side < -0.5, side > 0.5], [BELOW_GRID, ABOVE_GRID], INSIDE).astype(np.int8)
+    held = np.select([flag == BELOW_GRID, flag == ABOVE_GRID], [log_mbh[0], log_mbh[-1]], smooth)
+    return held.clip(log_mbh[0], log_mbh[-1]), flag
 
 
-def _smoothed_row(
-    offset_dex: np.ndarray, detected: np.ndarray, done: np.ndarray, sigma_dex: float
-) -> np.ndarray:
-    """p_detect at offset 0 by local linear regression, which unlike a blur is unbiased at the grid's ends."""
-    near = np.abs(offset_dex) <= 4 * sigma_dex
-    t = offset_dex[near] / (sigma_dex or 1.0)
-    powers = np.exp(-0.5 * t**2) * t ** np.arange(3)[:, None]
-    n0, n1, n2 = np.tensordot(powers, done[..., near, :], (1, -2))
-    k0, k1, _ = np.tensordot(powers, detected[..., near, :], (1, -2))
-    n2 = n2 + 1e-9 * n0  # a row on its own has no slope
-    with np.errstate(invalid="ignore"):
-        return (n2 * k0 - n1 * k1) / (n0 * n2 - n1**2)
+def _smoothed(x: np.ndarray, values: np.ndarray, sigma: float) -> np.ndarray:
+    """Local linear regression along the last axis, which unlike a blur is unbiased at the ends. NaN stays."""
+    smooth, known = values.copy(), np.isfinite(values)
+    for index, centre in enumerate(x if sigma else []):
+        near = np.abs(x - centre) <= 4 * sigma
+        t = (x[near] - centre) / sigma
+        powers = np.exp(-0.5 * t**2) * t ** np.arange(3)[:, None]
+        n0, n1, n2 = np.tensordot(powers, known[..., near], (1, -1))
+        y0, y1, _ = np.tensordot(powers, np.nan_to_num(values[..., near]), (1, -1))
+        n2 = n2 + 1e-9  # a point on its own has no slope
+        np.divide(n2 * y0 - n1 * y1, n0 * n2 - n1**2, out=smooth[..., index], where=known[..., index])
+    return smooth
 
 
 def _crossing(log_mbh: np.ndarray, excess: np.ndarray) -> tuple[float, int]:
@@ -130,7 +133,7 @@ def headlines(selection: xr.Dataset) -> list[dict[str, Any]]:
     """For each depth at the first, middle and last redshift: pooled rates, and the middle of the boundary."""
     rows = []
     middle = selection.sizes["log_mstar"] // 2
-    for z in np.unique(np.linspace(0, selection.sizes["z"] - 1, 3).round().astype(int)):
+    for z in spread(selection.sizes["z"], 3):
         for noise in range(selection.sizes["noise"]):
             panel = {name: array.values[z, noise] for name, array in selection.data_vars.items()}
             rows.append(
@@ -145,6 +148,11 @@ def headlines(selection: xr.Dataset) -> list[dict[str, Any]]:
                 }
             )
     return rows
+
+
+def spread(length: int, most: int) -> np.ndarray:
+    """Up to `most` indices spaced evenly along an axis, from end to end."""
+    return np.linspace(0, length - 1, min(length, most)).round().astype(int)
 
 
 def _pooled(hits: np.ndarray, trials: np.ndarray) -> float | None:

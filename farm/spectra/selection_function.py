@@ -80,7 +80,7 @@ class SelectionFunction:
         noise: ArrayLike | None = None,
         outside: Outside = "raise",
     ) -> np.ndarray:
-        """The log M_BH at which p_detect crosses 0.1; the grid's edge where `dataset.boundary_flag` is set."""
+        """The log M_BH at which p_detect crosses 0.1, or the grid's edge if `boundary_flag` is set."""
         return self._evaluate("boundary", (z, noise, log_mstar), outside)
 
     def export(self, path: str | PathLike[str], overwrite: bool = False) -> None:
@@ -110,9 +110,9 @@ class SelectionFunction:
             unknown = np.broadcast_to(unknown, result.shape)
             if outside == "raise" and unknown.any():
                 raise InputError(
-                    f"{name} = {np.broadcast_to(values, result.shape)[unknown][0]:g} is outside the selection "
-                    f"function's grid ({self._span(name)}), at {unknown.sum():,} of {result.size:,} points; run a "
-                    'campaign that covers it, or pass outside="nan" or outside="edge"'
+                    f"{name} = {np.broadcast_to(values, result.shape)[unknown][0]:g} is outside the "
+                    f"selection function's grid ({self._span(name)}), at {unknown.sum():,} of "
+                    f'{result.size:,} points; run a campaign that covers it, or pass outside="nan" or "edge"'
                 )
             result[unknown] = np.nan
         return result[()]

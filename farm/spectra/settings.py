@@ -121,14 +121,14 @@ class Instrument(Settings):
             )
         if self.channel_kms > (fwhm := self.sigma_kms * FWHM_PER_SIGMA):
             raise ValueError(
-                f"a channel of {self.channel_kms:g} km/s is wider than the instrument's FWHM of {fwhm:.0f} km/s; "
-                "lower channel_kms or resolving_power"
+                f"a channel of {self.channel_kms:g} km/s is wider than the instrument's FWHM of "
+                f"{fwhm:.0f} km/s; lower channel_kms or resolving_power"
             )
         return self
 
 
 class FitBounds(Settings):
-    """Limits of each fitted Gaussian. Its amplitude is positive, and it is no narrower than the instrument."""
+    """Limits of each fitted Gaussian. It is also positive, and no narrower than the instrument."""
 
     max_offset_kms: float = Field(500.0, ge=0, description="Largest offset of a centre, km/s")
     max_sigma_kms: float = Field(10_000.0, gt=0, le=1e5, description="Largest σ, km/s")
@@ -150,7 +150,7 @@ class Selection(Rule):
 
     boundary_level: float = Field(0.1, gt=0, lt=1, description="The p_detect that the boundary follows")
     boundary_smoothing_dex: float = Field(
-        0.15, ge=0, le=2, description="σ of the smoothing along log M★ before the boundary is traced"
+        0.15, ge=0, le=2, description="σ of the boundary's smoothing along log M★"
     )
 
 

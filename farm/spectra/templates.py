@@ -31,7 +31,8 @@ class Templates(NamedTuple):
     starts: np.ndarray
     offsets: np.ndarray
     values: np.ndarray
-    alike: np.ndarray
+    distinct: np.ndarray
+    overhang: int  # channels by which the longest runs past the spectrum's end, as zeros
 
 
 def build_templates(channels: int, bounds: Bounds) -> Templates:
@@ -62,5 +63,6 @@ def build_templates(channels: int, bounds: Bounds) -> Templates:
         starts.astype(np.uint64),
         np.cumsum([0, *lengths]).astype(np.uint64),
         np.concatenate(values).astype(np.float32),
-        overlap > ALIKE,
+        overlap < ALIKE,
+        max(0, int((starts + lengths).max()) - channels),
     )

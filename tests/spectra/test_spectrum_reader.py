@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+from astropy import units
+from astropy.io import fits
+from astropy.table import QTable, Table
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from farm.errors import InputError
+from farm.inputs.spectrum import read_resolving_power, read_spectrum
+
+ANGSTROM = np.linspace(39_000, 40_000, 21)
+FLAM = 1e-20 * (2 + np.sin(np.arange(21)))
+JANSKY = FLAM * ANGSTROM**2 / 2.99792458e18 / 1e-23
+WAVES = {"um": 1e-4, "µm": 1e-4, "microns": 1e-4, "nm": 0.1, "A": 1, "Å": 1, "angstrom": 1, "m": 1e-10}
+FLUXES = {
+    "Jy": JANSKY,
+    "mJy": JANSKY * 1e3,
+    "MJy": JANSKY / 1e6,
+    "µJy": JANSKY * 1e6,
+    "ujy": JANSKY * 1e6,
+    "nJy": JANSKY * 1e9,
+    "erg/s/cm2/Hz": JANSKY * 1e-23,
+    "erg/s/cm^2/AA": FLAM,
+    "1e-20 erg/s/cm2/A": FLAM * 1e20,
+    "10^-20 erg s^-1 cm^-2 Ang^-1": FLAM * 1e20,
+    "10⁻²⁰ erg/s/cm²/Å": FLAM * 1e20,
+    "W/m2/um": FLAM * 10,
+    "flam": FLAM,
+}
+
+
+def assert_clean(spectrum, masked=()):
+    expected = np.where(np.isin(np.arange(21), masked), np.nan, FLAM)
+    np.testing.assert_allclose(spectrum.wave_angstrom, ANGSTROM, rtol=1e-9)
+    np.testing.assert_allclose(spectrum.flux, expected, rtol=1e-7)
+    np.testing.assert_allclose(spectrum.error, expected / 10, rtol=1e-7)
+
+
+def save(path, header, *columns, delimiter=",", newline="\n"):
+    rows = [header, *([f"{value:.12g}" for value in row] for row in zip(*columns, strict=True))]
+    path.write_text(
+        "".join(delimiter.join(row) + newline for row in rows if row), encoding="utf-8", newline=""
+    )
+    return path
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(
+    wave_unit=st.sampled_from(list(WAVES)),
+    flux_unit=st.sampled_from(list(FLUXES)),
+    names=st.sampled_from(
+        [("wave", "flux", "err"), ("Wavelength", "Flux", "Flux_Error"), ("lambda", "fnu", "e_fnu")]
+    ),
+    in_file=st.booleans(),
+    delimiter=st.sampled_from(",\t;"),
+    newline=st.sampled_from(["\n", "\r\n"]),
+    order=st.permutations(range(21)),
+    holes=st.dictionaries(st.integers(0, 20), st.sampled_from([np.nan, 0, np.inf, -99]), max_size=5),
+)
+def test_any_way_of_saving_it_gives_the_same_spectrum(
+    tmp_path_factory, wave_unit, flux_unit, names, in_file, delimiter, newline, order, holes
+):
+    error = FLUXES[flux_unit] / 10
+    error[list(holes)] = list(holes.values())
+    columns = np.array([ANGSTROM * WAVES[wave_unit], FLUXES[flux_unit], error])[:, order]
+    header = [f"{names[0]} [{wave_unit}]", f"{names[1]} [{flux_unit}]", names[2]] if in_file else names
+    path = save(
+        tmp_path_factory.mktemp("saved") / "s.csv", header, *columns, delimiter=delimiter, newline=newline
+    )
+    options = {} if in_file else {"wave_unit": wave_unit, "flux_unit": flux_unit}
+    assert_clean(read_spectrum(path, 5, **options), list(holes))
+
+
+def test_units_and_frames_in_headings_and_options(tmp_path):
+    path = tmp_path / "s.csv"
+    header = ["rest_wavelength_A", "flux_uJy", "err_nJy"]
+    assert_clean(read_spectrum(save(path, header, ANGSTROM / 6, JANSKY * 1e6, JANSKY * 1e8), 5))
+    save(path, [], ANGSTROM / 6, JANSKY, JANSKY / 10, delimiter=" ")
+    assert_clean(read_spectrum(path, 5, wave_unit="A", flux_unit="Jy", rest_frame=True))
+    save(path, ["x", "y [mJy]", "dy [mJy]"], ANGSTROM, JANSKY, JANSKY / 10)
+    assert_clean(
+        read_spectrum(path, 5, wave_unit="A", flux_unit="Jy", columns=["wave=x", "flux=2", "error=3"])
+    )
+
+
+def test_arrays_and_tables_with_units():
+    arrays = (ANGSTROM * units.AA, JANSKY * units.Jy, JANSKY * 100 * units.mJy)
+    assert_clean(read_spectrum(arrays, 5))
+    assert_clean(read_spectrum(QTable(arrays, names=["wavelength", "flux", "uncertainty"]), 5))
+
+
+def x1d(path, count=1, unit="Jy"):
+    quality = np.zeros(21, np.uint32)
+    quality[[3, 4]] = 1025, 4  # only the first says DO_NOT_USE
+    columns = {
+        "WAVELENGTH": ANGSTROM / 1e4,
+        "FLUX": JANSKY,
+        "FLUX_ERROR": JANSKY / 10,
+        "SB_ERROR": FLAM,
+        "DQ": quality,
+    }
+    hdu = fits.table_to_hdu(Table(columns, units={"WAVELENGTH": "um", "FLUX": unit, "FLUX_ERROR": unit}))
+    hdu.name = "EXTRACT1D"
+    fits.HDUList([fits.PrimaryHDU(), *(hdu.copy() for _ in range(count))]).writeto(path, overwrite=True)
+    return path
+
+
+def test_a_pipeline_file(tmp_path):
+    path = tmp_path / "s_x1d.fits"
+    assert_clean(read_spectrum(x1d(path), 5), masked=[3])
+    with pytest.raises(InputError, match="holds 3 spectra"):
+        read_spectrum(x1d(path, count=3), 5)
+    with pytest.raises(InputError, match="not a flux density"):
+        read_spectrum(x1d(path, unit="MJy/sr"), 5)
+    for size in (100, 5800):
+        path.write_bytes(x1d(path).read_bytes()[:size])
+        with pytest.raises(InputError, match="cannot be read as FITS"):
+            read_spectrum(path, 5)
+
+
+@pytest.mark.parametrize(
+    ("header", "columns", "message"),
+    [
+        ("wave flux err", (ANGSTROM, FLAM, FLAM), "give --wave-unit .* and --flux-unit"),
+        ("wave_A flux_1e-3_uJy err", (ANGSTROM, FLAM, FLAM), "give --flux-unit"),
+        ("wave_A flux[bananas] err", (ANGSTROM, FLAM, FLAM), "'bananas' is not understood"),
+        ("wave[Hz] flux_Jy err", (ANGSTROM, FLAM, FLAM), "not a length"),
+        ("wave_A flux_Jy", (ANGSTROM, FLAM), "no error column"),
+        ("wave_A flux_Jy err", (ANGSTROM, FLAM, -FLAM), "line 2.*negative"),
+        ("wave_A flux_Jy err", (ANGSTROM, FLAM, 0 * FLAM), "no channel"),
+        ("wave_A flux_Jy err", (ANGSTROM.round(-2), FLAM, FLAM), "repeated"),
+    ],
+)
+def test_what_cannot_be_read_is_named(tmp_path, header, columns, message):
+    with pytest.raises(InputError, match=message):
+        read_spectrum(save(tmp_path / "s.csv", header.split(), *columns), 5)
+
+
+def test_real_files(reference_data):
+    folder = reference_data / "spectra"
+    path = next(folder.glob("jades-gdn198-*.spec.fits"))
+    dawn, raw = read_spectrum(path, 5.04), fits.getdata(path)
+    valid = raw["valid"]
+    np.testing.assert_allclose(dawn.flux[valid], (raw["flux"] * raw["to_flam"])[valid] * 1e-20, rtol=1e-3)
+    assert np.isnan(dawn.flux[~valid]).all()
+    jades = read_spectrum(next(folder.glob("jades_009422_*")), 5.943)
+    assert jades.wave_angstrom[0] == pytest.approx(28_700)
+    assert np.nanmedian(jades.error) == pytest.approx(9e-22, rel=0.01, abs=0)
+    assert read_resolving_power(folder / "jwst_nirspec_g395h_disp.fits", 39_500) == pytest.approx(
+        2700, rel=0.01
+    )
+    with pytest.raises(InputError, match="grating"):
+        read_resolving_power(folder / "jwst_nirspec_g395m_disp.fits", 12_000)
