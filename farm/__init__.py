@@ -30,10 +30,12 @@ _PUBLIC = {
     "farm.sed.fit": ["fit_sed"],
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
-__all__ = sorted(_MODULE_OF)
+__all__ = sorted([*_MODULE_OF, "report"])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "report":  # a package that can be called
+        return import_module("farm.report")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'farm' has no attribute {name!r}")
     return getattr(import_module(_MODULE_OF[name]), name)

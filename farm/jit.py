@@ -10,6 +10,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 #: Fast arithmetic that still honours NaN and infinity.
 FAST = {"reassoc", "contract", "arcp", "nsz", "afn"}
+# A callee that is not inlined runs as one copy when freshly compiled and as another when loaded from
+# the cache. With fast arithmetic they round differently, and a resumed run would differ from a first.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "forceinline": True}
 
 
 def kernel(**options: Any) -> Callable[[F], F]:
@@ -19,7 +22,7 @@ def kernel(**options: Any) -> Callable[[F], F]:
     """
 
     def decorate(function: F) -> F:
-        compiled = numba.njit(**{"nogil": True, "error_model": "numpy", **options})(function)
+        compiled = numba.njit(**{**_OPTIONS, **options})(function)
         with suppress(RuntimeError):  # neither the installation nor the home folder is writable
             compiled.enable_caching()
         return cast(F, compiled)

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import errno
 import platform
-import signal
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from farm.campaign.describe import describe_job
 from farm.campaign.files import Source, default_store, read_job, read_site
+from farm.campaign.guards import plain_disk_errors, signals_as_errors, temporary_folder
 from farm.campaign.reduction import write_reductions
 from farm.campaign.state import Status, status
 from farm.engine.compute import Ticket
@@ -24,7 +22,7 @@ from farm.engine.progress import metering
 from farm.engine.scheduler import require_dashboard
 from farm.engine.site import Site
 from farm.engine.slurm_queue import clear_workers
-from farm.errors import InputError, RunError
+from farm.errors import InputError
 from farm.job import Job
 from farm.kinds import build_job
 from farm.store.manifest import Manifest
@@ -99,7 +97,7 @@ def owning(job: Job, manifest: Manifest, root: Path) -> Iterator[Writer]:
     """Lock the store and make it this campaign's. Bad input is found before anything is written."""
     if existing_store(root, manifest) is None:
         job.prepared  # noqa: B018 (building it checks the input files)
-    with writing(root, create=True) as writer, _plain_disk_errors(root):
+    with writing(root, create=True) as writer, plain_disk_errors(root):
         writer.adopt(manifest, lambda: job.prepared)
         yield writer
 
@@ -107,7 +105,7 @@ def owning(job: Job, manifest: Manifest, root: Path) -> Iterator[Writer]:
 def carry_out(job: Job, manifest: Manifest, root: Path, options: Options) -> Status:
     if options.dashboard:
         require_dashboard()
-    with _signals_as_errors(), ExitStack() as held, ExitStack() as cluster:
+    with signals_as_errors(), temporary_folder(root), ExitStack() as held, ExitStack() as cluster:
         workforce = _hire(cluster, manifest, root, options)
         writer = held.enter_context(owning(job, manifest, root))
         clear_workers(root, keep_waiting=options.in_batch_job)  # those of a driver that was killed
@@ -152,38 +150,3 @@ def _provenance(manifest: Manifest, options: Options, backlog: Backlog) -> dict[
         "cells_wanted": backlog.cells,
         "versions": manifest.versions,
     }
-
-
-@contextmanager
-def _plain_disk_errors(root: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        cause = f"the disk is full ({error.strerror}); make room" if full else f"{error}; mend that"
-        raise RunError(f"cannot write {root}: {cause}, then run again. Finished blocks are kept.") from error
-
-
-@contextmanager
-def _signals_as_errors() -> Iterator[None]:
-    """Unwind on SIGTERM and SIGHUP as on Ctrl-C, so that worker jobs are cancelled and keys removed."""
-
-    def stop(number: int, _frame: object) -> None:
-        signal.signal(number, signal.SIG_IGN)  # a second one must not cut the clean-up short
-        raise Stopped(f"stopped by {signal.Signals(number).name}; `farm resume` carries on")
-
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    ours = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) == signal.SIG_DFL]
-    for number in ours if in_main_thread else []:
-        signal.signal(number, stop)
-    try:
-        yield
-    except Stopped as error:
-        raise RunError(str(error)) from None
-    finally:
-        for number in ours if in_main_thread else []:
-            signal.signal(number, signal.SIG_DFL)
-
-
-class Stopped(BaseException):
-    """Not an `Exception`, or a cell that is computing in this process would take it for its own failure."""

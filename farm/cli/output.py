@@ -1,12 +1,13 @@
 """Options and printing that all verbs share."""
 
 import json
-import math
-from collections.abc import Mapping, Sequence
-from pathlib import PurePath
 from typing import Annotated, Any
 
 import typer
+
+from farm.text import cell_text, interval, plain, table
+
+__all__ = ["Columns", "Json", "Overrides", "cell_text", "interval", "show", "table"]
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
 Overrides = Annotated[
@@ -22,39 +23,4 @@ Columns = Annotated[
 
 def show(result: Any, as_json: bool, text: str) -> None:
     """Print `result` as strict JSON (NaN becomes null), or `text` for people."""
-    print(json.dumps(_plain(result), indent=2, allow_nan=False) if as_json else text)
-
-
-def interval(points: Sequence[float], digits: int = 2) -> str:
-    """A posterior's `[p16, p50, p84]` as `median +up -down`."""
-    low, middle, high = points
-    return f"{middle:.{digits}f} +{high - middle:.{digits}f} -{middle - low:.{digits}f}"
-
-
-def table(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Rows as aligned columns. A list of three numbers is shown as a posterior."""
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    lines = [names, *([cell_text(row.get(name)) for name in names] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-
-
-def cell_text(value: Any) -> str:
-    value = _plain(value)
-    if isinstance(value, list):
-        if len(value) == 3 and all(isinstance(point, float) for point in value):
-            return interval(value)
-        return ", ".join(map(cell_text, value)) if any(item is not None for item in value) else "-"
-    return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return str(value) if isinstance(value, PurePath) else value
+    print(json.dumps(plain(result), indent=2, allow_nan=False) if as_json else text)

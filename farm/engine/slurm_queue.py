@@ -40,9 +40,13 @@ class QueuedJob:
 
     def refuse_if_hopeless(self) -> None:
         if self.state == "PENDING" and _HOPELESS.fullmatch(self.reason):
+            asked = slurm_command("squeue", "--noheader", f"--jobs={self.id}", "--format=%P|%l|%C|%m")
+            partition, walltime, cores, memory = asked.strip().split("|")
+            allowed = slurm_command("sinfo", "--noheader", f"--partition={partition}", "--format=%l").split()
             raise InputError(
-                f"SLURM will never start {self.role} job {self.id}: {self.reason}; "
-                "bring walltime, cores and memory in the site file within the limits of the partition"
+                f"SLURM will never start {self.role} job {self.id}: {self.reason}. It asks for walltime "
+                f"{walltime}, cores {cores} and memory {memory}, and partition {partition} allows walltime "
+                f"{' or '.join(allowed)}; lower these in the site file"
             )
 
 

@@ -1,0 +1,17 @@
+"""Figures and the HTML page. `farm.report(store)` is the Python twin of `farm report`."""
+
+import sys
+from types import ModuleType
+from typing import Any
+
+
+class _CallableModule(ModuleType):
+    """The verb's twin and this package have to share the name `farm.report`."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        from farm.report.page import write_report
+
+        return write_report(*arguments, **options)
+
+
+sys.modules[__name__].__class__ = _CallableModule

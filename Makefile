@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Options of `make papers`: where results go, a site file, a number of workers.
+OUT ?= storage/papers
+SITE ?=
+WORKERS ?=
+PAPERS = $(filter-out __init__ harness,$(basename $(notdir $(wildcard validation/*.py))))
+export OMP_NUM_THREADS = 1
+export OPENBLAS_NUM_THREADS = 1
+
+.PHONY: demo test lint validate papers
+
+.venv/base: pyproject.toml deploy/constraints.txt
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "agn-farm needs Python 3.11 or later")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint deploy/constraints.txt --editable .
+	touch $@
+
+.venv/full: .venv/base
+	$(BIN)/pip install --quiet --constraint deploy/constraints.txt --editable '.[sed,dashboard,dev]'
+	touch $@
+
+demo: .venv/base
+	$(BIN)/farm run jobs/quickstart_spectra.toml
+	$(BIN)/farm run jobs/quickstart_hosts.toml
+	$(BIN)/farm report storage/quickstart_spectra.zarr
+	$(BIN)/farm report storage/quickstart_hosts.zarr
+	@echo "The cubes are storage/quickstart_*.zarr; open storage/quickstart_*-report/index.html in a browser."
+
+# Three processes, because the SLURM tests mostly wait.
+test: .venv/full
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+lint: .venv/full
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+validate: .venv/full
+	$(BIN)/pytest -m validate
+
+papers: .venv/full
+	for name in $(PAPERS); do \
+	  $(BIN)/python -m validation.$$name "$(OUT)" $(if $(SITE),--site "$(SITE)") $(if $(WORKERS),--workers $(WORKERS)) || exit; \
+	done
