@@ -1,6 +1,7 @@
 """What a catalogue's columns mean, and which of its rows can be fitted."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from farm.errors import InputError
-from farm.inputs.table import Measured, UserTable, read_table
+from farm.inputs.table import LOG_MBH_SPELLINGS, Measured, UserTable, read_table
 from farm.relation.published import bundled_rows
 from farm.relation.sample import Sample
 from farm.relation.selection import Selection
@@ -21,8 +22,8 @@ GREATEST_ERROR = 4.0
 #: Where cuts leave less than this, Ω counts as zero.
 _NO_CHANCE = 1e-6
 
-SPELLINGS = {
-    "log_mbh": ["log_mass_bh", "log_bh_mass", "lg_mbh", "log_black_hole_mass", "mbh", "mass_bh", "bh_mass"],
+SPELLINGS: dict[str, Sequence[str]] = {
+    "log_mbh": LOG_MBH_SPELLINGS,
     "log_mstar": [
         *("log_m", "log_ms", "log_mass", "log_mstellar", "log_stellar_mass", "log_mass_star", "lg_mstar"),
         *("log_mgal", "log_mass_gal", "log_mstar_gal", "log_mhost", "mstar", "stellar_mass"),
@@ -75,6 +76,8 @@ def read_catalogue(
     mstar_errors = _errors(
         table, "log_mstar", mstar, settings.mstar_error, settings.default_error, keep, notes
     )
+    if not settings.split_errors:
+        mbh_errors[:], mstar_errors[:] = mbh_errors.mean(axis=1)[:, None], mstar_errors.mean(axis=1)[:, None]
     floor = settings.mbh_error_floor if settings.mbh_error is None else 0
     if (raised := keep & (mbh_errors < floor).any(axis=1)).any():
         notes.append(f"raised the log_mbh errors of {_rows(raised)} to mbh_error_floor, {floor:g} dex")
@@ -139,7 +142,7 @@ def _errors(
     errors = np.stack([masses.err_lo, masses.err_hi], axis=1)
     table.refuse(
         keep & (errors > GREATEST_ERROR).any(axis=1),
-        f"the error of {key} is over {GREATEST_ERROR:g} dex; give offsets in dex, not bounds or linear errors",
+        f"the error of {key} is over {GREATEST_ERROR:g} dex; give offsets in dex, not bounds or masses",
     )
     errors = np.where(np.isnan(errors), errors[:, ::-1], errors)
     if (missing := keep & np.isnan(errors[:, 0])).any():

@@ -135,7 +135,8 @@ def fit_relation(
     if not fit.converged:
         warnings.warn(
             f"the chain has only {chain.effective_samples.min():.0f} of the "
-            f"{likelihood.settings.sampler.effective_samples} effective samples wanted; raise sampler.max_steps",
+            f"{likelihood.settings.sampler.effective_samples} effective samples wanted; "
+            "raise sampler.max_steps",
             ConvergenceWarning,
             stacklevel=2,
         )

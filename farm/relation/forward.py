@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.special import log_ndtr
+from scipy.special import expit, log_ndtr
 
 from farm.relation.forward_kernel import LANES, NEGLIGIBLE, Quadrature, log_ratios
 from farm.relation.population import Population
@@ -37,10 +37,13 @@ class ForwardLikelihood:
     ) -> None:
         below, above = np.maximum(sample.mbh_errors, LEAST_ERROR).T
         narrowest = np.minimum(below, above)
-        step = min(0.1, least_scatter, narrowest.min()) / refine
-        top = max(selection.log_mbh[-1], (sample.log_mbh + REACH * above).max())
+        kinked = len(selection.log_mstar) > 1  # a simulated Ω, unlike that of cuts, is not smooth
+        step = min(0.05 if kinked else 0.1, least_scatter, narrowest.min()) / refine
+        top = max(selection.log_mbh[-1] + 1, (sample.log_mbh + REACH * above).max())
         bottom = selection.log_mbh[0]
-        log_mbh = bottom + step * (np.arange(_in_fours((top - bottom) / step + 4)) + 0.5)
+        # Equal steps, except that they crowd toward a hard cut, where a low relation's detections pile up.
+        index = np.arange(_in_fours((top - bottom) / step + 10)) - 5.5
+        log_mbh = bottom + step * np.logaddexp(0, index)
 
         # Along log M★ the integrands vary on the scale of the blurred relation, divided by its slope.
         blur = np.hypot(least_scatter, np.minimum(narrowest, max(selection.sharpness, 0.12)))
@@ -50,8 +53,7 @@ class ForwardLikelihood:
 
         which, map_weights = selection.mix(sample.z, sample.noise)
         used, maps = np.unique(np.where(map_weights > 0, which, which[:, :1]), return_inverse=True)
-        omega = np.ascontiguousarray(selection.maps(used, nodes, log_mbh))
-        omega[..., :3] *= [26 / 24, 21 / 24, 25 / 24]  # makes the midpoint rule third-order at a hard cut
+        omega = np.ascontiguousarray(selection.maps(used, nodes, log_mbh) * expit(index))
         with np.errstate(divide="ignore"):
             log_omega = np.log(omega)
 

@@ -26,8 +26,8 @@ class Quadrature(NamedTuple):
     """All that does not depend on the relation. An *entry* is one object at one node."""
 
     node_offset: np.ndarray  # log M★ of each node, less the pivot
-    log_mbh: np.ndarray  # midpoints of equal cells; above them Ω keeps its last value
-    omega: np.ndarray  # float32 (map, node, cell), with the quadrature's end correction
+    log_mbh: np.ndarray  # middles of the cells; above them Ω keeps its last value
+    omega: np.ndarray  # float32 (map, node, cell), times each cell's width as a share of the last one's
     log_omega: np.ndarray
     maps: np.ndarray  # (object, 4): the maps that each object's Ω mixes
     map_weights: np.ndarray
@@ -68,7 +68,7 @@ def _project(out: np.ndarray, factors: np.ndarray, count: int, ridge: np.ndarray
 @kernel()
 def _above_grid(log_mbh: np.ndarray, mean: float, scatter: float) -> float:
     """What cells beyond the last would add to the sum of exp(−x²/2)."""
-    step = log_mbh[1] - log_mbh[0]
+    step = log_mbh[-1] - log_mbh[-2]
     distance = (log_mbh[-1] + 0.5 * step - mean) / scatter
     return 0.5 * math.erfc(distance / math.sqrt(2)) * math.sqrt(2 * math.pi) * scatter / step
 

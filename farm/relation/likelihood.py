@@ -96,8 +96,9 @@ def set_up(
     chosen = None if settings.method == "uncorrected" else choose_selection(selection, settings.cuts)
     if chosen is None and settings.method != "uncorrected":
         raise InputError(
-            f"the {settings.method} method needs a selection: give --selection STORE, or any of --limit-lbol, "
-            "--limit-fwhm and --limit-mbh, or --preset li or ziparo; --method uncorrected needs none"
+            f"the {settings.method} method needs a selection: give --selection STORE, or any of "
+            "--limit-lbol, --limit-fwhm and --limit-mbh, or --preset li or ziparo; "
+            "--method uncorrected needs none"
         )
     read = read_catalogue(catalogue, columns, settings, chosen)
     return read, RelationLikelihood(read.sample, settings, chosen, np.random.default_rng([settings.seed, 0]))

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import logsumexp, softmax
 
 from farm.errors import InputError
 from farm.relation.population import Population
@@ -21,6 +22,14 @@ class TrueMasses:
     log_mstar: np.ndarray
     log_mbh: np.ndarray
     log_probability: np.ndarray
+
+    def mean_log_mbh(self, observed_log_mstar: np.ndarray, mstar_error: float) -> np.ndarray:
+        """The mean log M_BH, true or observed, at each observed log M★ (Li eq. 7)."""
+        mean = softmax(self.log_probability, axis=1) @ self.log_mbh
+        if mstar_error < STEP:
+            return np.interp(observed_log_mstar, self.log_mstar, mean)
+        offsets = (observed_log_mstar[:, None] - self.log_mstar) / mstar_error
+        return softmax(logsumexp(self.log_probability, axis=1) - 0.5 * offsets**2, axis=1) @ mean
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """log M★ and log M_BH."""

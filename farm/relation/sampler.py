@@ -46,7 +46,7 @@ class IndependenceMove(emcee.moves.Move):
             points = self._mixture.draw(_STEPS_A_BLOCK * WALKERS, self._rng)
             luck = self._rng.standard_exponential(len(points))
             block = points, model.log_prob_fn(points), self._mixture.log_density(points), luck
-            self._ahead = zip(*(np.split(part, _STEPS_A_BLOCK) for part in block), strict=True)
+            self._ahead = zip(*(part.reshape(-1, WALKERS, *part.shape[1:]) for part in block), strict=True)
             step = next(self._ahead)
         points, log_prob, log_proposal, luck = step
         accepted = log_prob - log_proposal + luck > state.log_prob - self._log_proposal

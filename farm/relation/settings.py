@@ -40,6 +40,7 @@ class FitSettings(Settings):
     default_error: float = Field(0.4, gt=0, le=3, description="Error in dex of a mass that has none")
     mbh_error: float | None = Field(None, gt=0, le=3, description="Replaces every log M_BH error")
     mstar_error: float | None = Field(None, gt=0, le=3, description="Replaces every log M★ error")
+    split_errors: bool = Field(True, description="Two-sided errors as split normals, or else as their mean")
     z: float | None = Field(None, ge=0, le=20, description="Redshift of objects that have none")
     upper_limits: Literal["censor", "drop", "as-measured"] = Field(
         "censor", description="What to do with upper limits on M★; only forward can censor"
@@ -61,6 +62,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "prior": LI_PRIOR.model_dump(),
         "counts": {},
         "mbh_error": 0.35,
+        "split_errors": False,  # Li §4 has Gaussian errors
         "upper_limits": "drop",
     },
 }

@@ -1,0 +1,125 @@
+"""What a recovery campaign is asked, and how its fits are scored."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import Discriminator, Field, Tag, model_validator
+
+from farm.job import DONE, JobSettings
+from farm.relation.cuts import Cuts
+from farm.relation.population import Population
+from farm.relation.prior import Prior
+from farm.relation.relation_choice import RelationChoice
+from farm.relation.settings import METHODS, FitSettings, Method, Sampler, method_defaults
+from farm.settings import InputPath, Settings
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+QUANTILES = [0.025, 0.16, 0.5, 0.84, 0.975]
+
+# Messages leave out the parts of a key that hold a bracket, as these tags do.
+Truth = Annotated[
+    Annotated[Literal["prior"], Tag("[prior]")] | Annotated[RelationChoice, Tag("[fixed]")],
+    Discriminator(lambda given: "[prior]" if given == "prior" else "[fixed]"),
+]
+
+
+class RecoveryFit(Settings):
+    """How each survey is fitted. `truncated` and `uncorrected` have Ziparo's priors."""
+
+    population: Population | None = Field(
+        None, description="What forward assumes, if not the true population"
+    )
+    prior: Prior = Field(Prior(), description='The prior of forward, and of the relation "prior"')
+    effective_samples: int = Field(500, ge=100, le=10**5, description="Of each parameter in each fit")
+
+
+class RecoverySettings(JobSettings):
+    relations: list[Truth] = Field(
+        min_length=1,
+        description='True relations: a published name, {name, slope, intercept, scatter}, or "prior" for a '
+        "new draw from the prior in each survey",
+    )
+    surveys: int = Field(50, ge=1, le=10**6, description="Mock surveys of each relation")
+    objects: int = Field(50, ge=5, le=10**5, description="Detected objects in each survey")
+    methods: list[Method] = Field(list(METHODS), min_length=1, description="The methods that fit each survey")
+    z: float = Field(5.0, ge=0, le=20, description="Redshift of every object")
+    noise: float | None = Field(None, gt=0, description="Depth within the selection; unset, the mean of all")
+    mbh_error: float = Field(0.4, ge=0.01, le=3, description="Error of log M_BH, dex")
+    mstar_error: float = Field(0.4, ge=0.01, le=3, description="Error of log M★, dex")
+    selection: InputPath | None = Field(None, description="A broad-line store, or a file exported from one")
+    ziparo_boundaries: bool = Field(False, description="Or select by the two boundaries of Ziparo's campaign")
+    cuts: Cuts = Field(Cuts(), description="Or select by Li's cuts")
+    population: Population = Field(Population(), description="The true parent galaxies")
+    fit: RecoveryFit = Field(RecoveryFit(), description="How each survey is fitted")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.selection is not None) + self.ziparo_boundaries + bool(self.cuts.label) != 1:
+            raise ValueError(
+                "give one selection: selection = STORE, ziparo_boundaries = true, or [cuts] limits"
+            )
+        if len(self.truths) < len(self.relations) or len(set(self.methods)) < len(self.methods):
+            raise ValueError("a name in relations or methods is repeated; list each once")
+        return self
+
+    @property
+    def truths(self) -> dict[str, RelationChoice | None]:
+        """By name; None for draws from the prior."""
+        return dict(("prior", None) if truth == "prior" else (truth.name, truth) for truth in self.relations)
+
+    def for_method(self, method: Method) -> FitSettings:
+        chosen: dict[str, Any] = {
+            "prior": self.fit.prior,
+            "population": self.fit.population or self.population,
+            "sampler": Sampler(effective_samples=self.fit.effective_samples),
+        }
+        return FitSettings.model_validate(chosen | method_defaults(method))
+
+
+def bias_and_coverage(cube: xr.Dataset, effective_samples: int) -> xr.Dataset:
+    """Over (relation, fitter, parameter), from the surveys that are done."""
+    import xarray as xr
+
+    cube = cube.load()
+    done = cube.status == DONE
+    surveys = done.sum("survey")
+    count = surveys.where(surveys > 0)
+
+    def mean(values: xr.DataArray) -> xr.DataArray:
+        return values.where(done, 0).astype(float).sum("survey") / count
+
+    def point(quantile: float) -> xr.DataArray:
+        return cube.posterior.sel(quantile=quantile, drop=True)
+
+    error = point(0.5) - cube.truth
+    bias = mean(error)
+    coverage = mean((point(0.16) <= cube.truth) & (cube.truth <= point(0.84)))
+    figures = {
+        "bias": (bias, "mean of the posterior median less the truth"),
+        "bias_error": (
+            (mean((error - bias) ** 2) / (count - 1).where(count > 1)) ** 0.5,
+            "its standard error",
+        ),
+        "rms_error": (mean(error**2) ** 0.5, "rms of the posterior median less the truth"),
+        "half_width": (mean(point(0.84) - point(0.16)) / 2, "mean half-width of the 68% interval"),
+        "coverage": (coverage, "fraction of 68% intervals that hold the truth"),
+        "coverage_error": ((coverage * (1 - coverage) / count) ** 0.5, "its binomial error"),
+        "coverage_95": (
+            mean((point(0.025) <= cube.truth) & (cube.truth <= point(0.975))),
+            "fraction of 95% intervals that hold the truth",
+        ),
+        "surveys": (surveys, "surveys fitted"),
+        "unconverged": (
+            (done & (cube.ess < effective_samples)).sum("survey"),
+            "fits short of effective samples",
+        ),
+    }
+    return xr.Dataset(
+        {
+            name: values.drop_attrs(deep=False).assign_attrs(units="1", long_name=long_name)
+            for name, (values, long_name) in figures.items()
+        }
+    ).transpose("relation", "fitter", "parameter")

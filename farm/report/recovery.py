@@ -1,0 +1,97 @@
+"""The report of a recovery campaign: bias and coverage by method and parameter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from farm.job import DONE
+from farm.relation.job import RecoveryJob
+from farm.relation.likelihood import RelationLikelihood
+from farm.relation.settings import METHODS
+from farm.report.parts import Plot, Table, styled_figure
+from farm.report.relation import LABELS
+from farm.settings import validate
+from farm.store import Store
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+PARAMETERS = RelationLikelihood.parameters
+
+
+def sections(store: Store) -> Iterator[Plot | Table]:
+    job = RecoveryJob(validate(RecoveryJob.Settings, store.settings), store.prepared())
+    reductions = job.reduce(store)
+    cube = store.dataset().load()
+    done = np.argwhere(cube.status.values == DONE)
+    if len(done):
+        yield _bias_and_coverage(reductions["recovery"])
+        yield _errors(cube)
+        with styled_figure(4.8, 3.8) as figure:
+            job.draw(store.cells({"relation": done[0, 0], "survey": done[0, 1]}), figure)
+        yield Plot("example_survey", "One mock survey, with its true relation and each method's fit.", figure)
+    yield Table(
+        "Bias (the mean of the posterior median less the truth) and coverage of the 68% interval. "
+        "norm is log M_BH at 10⁹ M☉.",
+        job.summarize(reductions),
+    )
+
+
+def _bias_and_coverage(recovery: xr.Dataset) -> Plot:
+    with styled_figure(7.1, 4.6) as figure:
+        panels = figure.subplots(2, len(PARAMETERS), sharex=True)
+        for (top, bottom), parameter in zip(panels.T, PARAMETERS, strict=True):
+            for axes, name, nominal in ((top, "bias", 0), (bottom, "coverage", 0.68)):
+                axes.axhline(nominal, color="0.6", lw=0.8)
+                for method, places in _places(recovery).items():
+                    one = recovery.sel(fitter=method, parameter=parameter)
+                    style = {"fmt": "o", "ms": 4, "color": _colour(method), "label": method}
+                    axes.errorbar(places, one[name], one[f"{name}_error"], **style)
+            top.set_title(LABELS[parameter])
+            bottom.set_ylim(-0.04, 1.04)
+            _name_relations(bottom, recovery)
+        panels[0, 0].set_ylabel("bias")
+        panels[1, 0].set_ylabel("coverage of the 68% interval")
+        figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return Plot("bias_and_coverage", "Bias and interval coverage, with their standard errors.", figure)
+
+
+def _errors(cube: xr.Dataset) -> Plot:
+    errors = cube.posterior.sel(quantile=0.5) - cube.truth
+    across = np.linspace(-0.08, 0.08, cube.sizes["survey"])
+    with styled_figure(7.1, 2.9) as figure:
+        panels = figure.subplots(1, len(PARAMETERS))
+        for axes, parameter in zip(panels, PARAMETERS, strict=True):
+            axes.axhline(0, color="0.6", lw=0.8)
+            for method, places in _places(cube).items():
+                values = errors.sel(fitter=method, parameter=parameter).values.ravel()
+                style = {"ms": 2, "mew": 0, "color": _colour(method), "label": method, "rasterized": True}
+                axes.plot((places[:, None] + across).ravel(), values, "o", **style)
+            axes.set_title(LABELS[parameter])
+            _name_relations(axes, cube)
+        panels[0].set_ylabel("posterior median less the truth")
+        figure.legend(
+            *panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, markerscale=2
+        )
+    return Plot("errors", "The error of each survey's fit.", figure)
+
+
+def _places(dataset: xr.Dataset) -> dict[str, np.ndarray]:
+    """Where each method's points stand, side by side at each relation."""
+    methods, centres = dataset.fitter.values, np.arange(dataset.sizes["relation"])
+    return {str(method): centres + 0.22 * (i - (len(methods) - 1) / 2) for i, method in enumerate(methods)}
+
+
+def _name_relations(axes: Axes, dataset: xr.Dataset) -> None:
+    names = [str(name) for name in dataset.relation.values]
+    rotation = 45 if sum(map(len, names)) > 24 else 0
+    axes.set_xticks(range(len(names)), names, parse_math=False, rotation=rotation)
+    axes.set_xlim(-0.5, len(names) - 0.5)
+
+
+def _colour(method: str) -> str:
+    return f"C{list(map(str, METHODS)).index(method)}"

@@ -1,0 +1,51 @@
+"""Bias and coverage of the relation fits on mock surveys, Ziparo's §3.2 among them."""
+
+import farm
+from farm.store import Store
+from validation.harness import arguments, campaign, write_table
+
+PARAMETERS = ("slope", "norm", "scatter")
+FLAT = {"flat": [8.0, 11.5]}
+FORWARD = {"methods": ["forward"]}
+#: A job file and the changes to it.
+STUDIES = {
+    "coverage": ("recovery_coverage", {}),
+    "large": ("recovery_methods", FORWARD | {"objects": 2000, "surveys": 60, "fit.effective_samples": 300}),
+    "methods": ("recovery_methods", {}),
+    "methods_flat": ("recovery_methods", {"population": FLAT}),
+    # The same surveys as "methods", fitted with a mass function other than the one they came from.
+    "assume_song": ("recovery_methods", FORWARD | {"fit.population": {"mass_function": "song"}}),
+    "assume_weibel": ("recovery_methods", FORWARD | {"fit.population": {"mass_function": "weibel"}}),
+    "assume_flat": ("recovery_methods", FORWARD | {"fit.population": {"flat": [6.0, 12.5]}}),
+    "ziparo": ("ziparo_recovery", {}),
+}
+
+
+def study(args, name):
+    """Run or resume one study, and return its `recovery` group."""
+    job, overrides = STUDIES[name]
+    return Store.open(campaign(args, job, f"recovery_{name}", overrides)).reduction("recovery")
+
+
+def rows(recovery):
+    for relation in recovery.relation.values:
+        for method in recovery.fitter.values:
+            fits = recovery.sel(relation=relation, fitter=method)
+            row = {"relation": str(relation), "method": str(method)}
+            for parameter in PARAMETERS:
+                one = fits.sel(parameter=parameter)
+                row[f"{parameter} bias"] = f"{one.bias:+.3f} ± {one.bias_error:.3f}"
+                row[f"{parameter} coverage"] = f"{one.coverage:.1%}"
+            yield row | {"surveys": int(fits.surveys), "unconverged": int(fits.unconverged)}
+
+
+def main():
+    args = arguments(__doc__)
+    for name in STUDIES:
+        write_table(args.out / f"recovery_{name}.md", list(rows(study(args, name))))
+    for name in ("methods", "ziparo"):
+        farm.report(args.out / f"recovery_{name}.zarr")
+
+
+if __name__ == "__main__":
+    main()
