@@ -114,6 +114,8 @@ def _describe(fit: "SpectrumFit") -> str:
         *((key, fit.origins[key]) for key in ("wave", "flux", "error")),
         *(("flag", f"{flag}: {_ADVICE[flag]}") for flag in fit.flags),
     ]
+    if fit.skipped:
+        rows.append(("skipped", f"{len(fit.skipped)} rows with no wavelength, from {fit.skipped[0]}"))
     return "\n".join(f"{name:<18}{value}" for name, value in rows)
 
 

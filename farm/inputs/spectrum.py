@@ -54,6 +54,7 @@ class Spectrum:
     error: np.ndarray
     resolving_power: np.ndarray  # NaN where the file gives none
     origins: dict[str, str]
+    skipped: list[str]  # rows with no wavelength
 
 
 class _Table(UserTable):
@@ -82,14 +83,13 @@ def read_spectrum(
     # Pipelines mark a bad channel with infinity as readily as with NaN or -99.
     cells = np.array([table.numbers(key, sentinels=False) for key in ("wave", "flux", "error")])
     wave, flux, error = np.where(np.isin(cells, SENTINELS) | np.isinf(cells), np.nan, cells)
-    keep = np.isfinite(wave)
-    table.refuse(keep & (wave <= 0) & (error > 0), "the wavelength is not positive")
+    table.refuse((wave <= 0) & (error > 0), "the wavelength is not positive")
     table.refuse((error < 0) & np.isfinite(flux), "the error is negative")
     good = np.isfinite(flux) & np.isfinite(error) & (error > 0)
     good &= np.nan_to_num(table.numbers("dq", default=0)) % 2 == 0  # the pipeline's DO_NOT_USE bit
     if table.has("valid"):
         good &= table.flags("valid")
-    keep &= wave > 0
+    keep, skipped = table.complete(np.where(wave > 0, wave, np.nan))
     if not (good & keep).any():
         raise InputError(f"{label} has no channel with a wavelength, a flux and an error above 0")
     order = np.flatnonzero(keep)[np.argsort(wave[keep], kind="stable")]
@@ -123,9 +123,8 @@ def read_spectrum(
         "flux": f"{headings['flux']}, in {density}",
         "error": f"{headings['error']}, in {error_density}",
     }
-    return Spectrum(
-        label, angstrom, flux, error, table.numbers("resolving_power", default=np.nan)[order], origins
-    )
+    power = table.numbers("resolving_power", default=np.nan)[order]
+    return Spectrum(label, angstrom, flux, error, power, origins, skipped)
 
 
 def read_resolving_power(source: Any, wave_angstrom: float) -> float:

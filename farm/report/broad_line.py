@@ -124,13 +124,14 @@ def _power_of_ten(value: float) -> str:
 
 
 def _example_cell(store: Store, halpha_per_sfr: float) -> Cells | None:
-    """A modest detection of a plainly broad line that the narrow one does not dwarf, if there is one."""
+    """A modest detection of a wide line with about twice the narrow one's flux, or the nearest."""
     names, best, found = store.dataset().status.dims, np.inf, None
     for tile in store.tiles("delta_bic", "broad_fwhm_true_kms", "broad_luminosity_true", "sfr"):
         values = tile.values
         miss = np.abs(np.log(np.fmax(values["delta_bic"], 1) / _EXAMPLE_DELTA_BIC))
         miss += values["broad_fwhm_true_kms"] < 900
-        miss += values["sfr"].astype(float) * halpha_per_sfr > values["broad_luminosity_true"]
+        narrow = values["sfr"].astype(float) * halpha_per_sfr
+        miss += np.abs(np.log10(2 * narrow / values["broad_luminosity_true"]))
         miss[values["status"] != DONE] = np.inf
         at = np.unravel_index(np.argmin(miss), miss.shape)
         if miss[at] < best:

@@ -20,7 +20,7 @@ from farm.spectra import physics
 from farm.spectra.detection import delta_bic, judge
 from farm.spectra.drawing import Curves
 from farm.spectra.line_profile import HALPHA, Profile, Window
-from farm.spectra.settings import FWHM_PER_SIGMA, LIGHT_KMS, Agn, FitBounds, Instrument, Rule
+from farm.spectra.settings import FWHM_PER_SIGMA, LIGHT_KMS, NOISE_RANGE, Agn, FitBounds, Instrument, Rule
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,6 +65,7 @@ class SpectrumFit:
     chi2: float
     channels: int
     masked_channels: int
+    skipped: list[str]  # rows with no wavelength
     flags: list[str]
     origins: dict[str, str]
     label: str
@@ -153,6 +154,7 @@ def fit_spectrum(
         chi2=best.chi2,
         channels=len(window.flux),
         masked_channels=masked,
+        skipped=data.skipped,
         flags=flags + _doubts(window, best, broad),
         origins={**data.origins, "resolving_power": origin},
         label=data.label,
@@ -236,6 +238,11 @@ def _cut_window(
         raise InputError(
             f"{data.label} has {use.sum()} channels to fit within {settings.window_kms:,.0f} km/s of Hα, and "
             f"needs {_MIN_CHANNELS}; widen that with --set window_kms=N, or use a finer spectrum"
+        )
+    if not NOISE_RANGE[0] <= (error := np.median(data.error[use])) <= NOISE_RANGE[1]:
+        raise InputError(
+            f"{data.label}: an error of {error:.2g} erg/s/cm²/Å is no telescope's ({data.origins['error']}); "
+            'give --flux-unit with its scale, such as "1e-20 erg/s/cm2/A"'
         )
     limits = (instrument_kms, settings.fit.max_sigma_kms, settings.fit.max_offset_kms)
     return Window(velocity[use], data.flux[use], data.error[use], *limits), int((wanted & ~use).sum())

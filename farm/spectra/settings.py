@@ -12,6 +12,8 @@ from farm.settings import MAX_AXIS_LENGTH, AxisValues, Range, Settings
 LIGHT_KMS = 299_792.458
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 MAX_CHANNELS = 20_001
+#: No spectrum's rms, in erg/s/cm²/Å, is beyond these unless its unit is mistaken.
+NOISE_RANGE = (1e-25, 1e-12)
 
 
 def _within(low: float, high: float, remedy: str) -> AfterValidator:
@@ -27,7 +29,7 @@ class Grid(Settings):
     """The axes. Each is a list, or `{start, stop, num}`."""
 
     z: Annotated[AxisValues, _within(0.01, 30, "give redshifts")] = Field([5.0], description="Redshifts")
-    noise: Annotated[AxisValues, _within(1e-25, 1e-12, "give the rms in erg/s/cm²/Å")] = Field(
+    noise: Annotated[AxisValues, _within(*NOISE_RANGE, "give the rms in erg/s/cm²/Å")] = Field(
         [6e-21, 2.4e-20], description="Depths: rms of one channel, erg/s/cm²/Å"
     )
     log_mstar: Annotated[AxisValues, _within(3, 14, "give log10 of the mass in M☉")] = Field(

@@ -6,51 +6,17 @@ import pytest
 from farm import InputError, fit_spectrum
 from farm.spectra.detection import judge
 from tests.command import farm_command, farm_json, refusal
+from tests.spectra.observed import LINE, C, fit, observe, pulls, star_forming
 from tests.spectra.reference import VELOCITY, make_job, random_cells
 
-C, LINE = 299_792.458, 6564.61 * 6
-UNITS = {"wave_unit": "A", "flux_unit": "1e-20 erg/s/cm2/A"}
 G395H = ("--flux-unit", "1e-20 erg/s/cm2/Angstrom")
-
-
-def observe(*lines, seed=0, channel=48.0, power=2700):
-    """Arrays at z = 5, with errors near 1, of lines given as (flux, velocity, intrinsic σ)."""
-    velocity = np.arange(-12_000, 12_000, channel)
-    flux, error = 3 + velocity / 8000, 1 + 0.2 * np.sin(velocity / 900)
-    for total, centre, sigma in lines:
-        observed = math.hypot(sigma, C / power / 2.35482)
-        height = total / (math.sqrt(2 * math.pi) * observed * LINE / C)
-        flux += height * np.exp(-0.5 * ((velocity - centre) / observed) ** 2)
-    return LINE * (1 + velocity / C), flux + error * np.random.default_rng(seed).normal(size=flux.size), error
-
-
-def star_forming(flux, sigma, nii=0.3, shift=0):
-    lines = ((1, 0), (nii, 943.5), (nii / 2.96, -673.6), (0.2, 7018.7), (0.15, 7676.3), (0.02, 5269.6))
-    return [(flux * share, velocity + shift, sigma) for share, velocity in lines]
-
-
-def fit(arrays, **options):
-    return fit_spectrum(arrays, 5, **{"resolving_power": 2700, **UNITS, **options})
-
-
-def coverage(count):
-    """Each fit's errors in units of its stated ones: FWHM, flux and mass."""
-    luminosity = 2500e-20 * 4 * math.pi * (47_677.76 * 3.085678e24) ** 2
-    truth = np.array([2000, 2500e-20, 6.6 + 0.47 * math.log10(luminosity / 1e42) + 2.06 * math.log10(2)])
-    pulls = []
-    for seed in range(count):
-        found = fit(observe(*star_forming(1500, 70, shift=90), (2500, -60, 2000 / 2.35482), seed=seed))
-        assert found.detected and "delta_bic" in found.rule
-        low, middle, high = np.transpose([found.broad_fwhm_kms, found.broad_flux, found.log_mbh])
-        pulls.append((middle - truth) / (high - low) * 2)
-    return np.array(pulls)
 
 
 @pytest.mark.parametrize("count", [12, pytest.param(200, marks=pytest.mark.validate)])
 def test_a_broad_line_is_measured_with_honest_errors(count):
-    pulls = coverage(count)
-    assert np.abs(pulls.mean(axis=0)).max() < 3 / math.sqrt(count)
-    assert np.abs(pulls.std(axis=0) - 1).max() < 3 / math.sqrt(2 * count)
+    found = pulls(count)
+    assert np.abs(found.mean(axis=0)).max() < 3 / math.sqrt(count)
+    assert np.abs(found.std(axis=0) - 1).max() < 3 / math.sqrt(2 * count)
 
 
 @pytest.mark.parametrize(
@@ -128,6 +94,7 @@ def test_scattered_bad_channels_are_masked_and_counted():
         ({"resolving_power": 12}, "no room for a broad line"),
         ({"resolving_power": "absent.fits"}, "does not exist"),
         ({"overrides": {"delta_bic": 6}}, "did you mean selection.delta_bic"),
+        ({"flux_unit": "erg/s/cm2/A"}, "--flux-unit with its scale"),
         ({"wave_unit": "nm"}, "off the end"),
     ],
 )

@@ -113,7 +113,7 @@ def test_rounding_neither_makes_nor_hides_a_line_at_the_limit_of_brightness(log_
     job = make_job(grid={"noise": [1e-24]}, host={"sfr": [200, 200]})
     measured = job.compute(random_cells(2000, noise=1e-24, log_mbh=log_mbh))
     assert all(np.isfinite(values).all() for values in measured.values())
-    assert judge(measured, Rule()).detected.mean() == pytest.approx(log_mbh is not None, abs=0.002)
+    assert judge(measured, Rule()).detected.mean() == pytest.approx(1 if log_mbh else 0, abs=0.002)
 
 
 def test_the_width_cut_reads_the_model_that_the_data_prefer():

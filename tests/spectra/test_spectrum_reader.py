@@ -90,6 +90,13 @@ def test_arrays_and_tables_with_units():
     assert_clean(read_spectrum(QTable(arrays, names=["wavelength", "flux", "uncertainty"]), 5))
 
 
+def test_rows_with_no_wavelength_are_named():
+    arrays = np.insert([ANGSTROM, FLAM, FLAM / 10], 2, [np.nan, 1, 1], axis=1)
+    spectrum = read_spectrum(tuple(arrays), 5, wave_unit="A", flux_unit="flam")
+    assert_clean(spectrum)
+    assert spectrum.skipped == ["row 3"]
+
+
 def x1d(path, count=1, unit="Jy"):
     quality = np.zeros(21, np.uint32)
     quality[[3, 4]] = 1025, 4  # only the first says DO_NOT_USE
