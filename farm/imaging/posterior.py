@@ -19,6 +19,13 @@ if TYPE_CHECKING:
 QUANTILES = (0.16, 0.5, 0.84)
 #: A posterior that is still above this share of its peak at the faint edge gives only a limit.
 OPEN_EDGE = 0.2
+#: Berger et al. §4.2.
+CATEGORIES = {
+    "A": "measurement confirmed",
+    "B": "measurement biased",
+    "C": "limit taken as a measurement",
+    "D": "only a limit",
+}
 
 
 class MagnitudePosterior:

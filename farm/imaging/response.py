@@ -1,0 +1,120 @@
+"""A smooth estimate of P(observed magnitude | true magnitude) from a target's mocks.
+
+    observed = truth + bias(truth) + width(truth) × ε
+
+`bias` and ln `width` are penalised splines, fitted under a Student-t so that failed subtractions do not
+drag them. The distribution of ε is the mocks' own, outliers included, and varies slowly with the truth.
+Since all of it is conditional on the truth, it does not matter how the mocks' truths are distributed.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+KNOT_SPACING_MAG = 0.3
+#: The curvatures, per mag², that the penalties expect. A spurious host of fixed flux gives the bias 0.23.
+BIAS_CURVATURE, LOG_WIDTH_CURVATURE = 0.3, 0.7
+DEGREES_OF_FREEDOM = 4
+#: No width is taken to be less; it is about what a posterior median's sampling leaves.
+MIN_WIDTH_MAG = 0.002
+#: The distribution of ε pools about this many mocks of similar truth, and is held as quantiles.
+POOLED_MOCKS, KERNELS = 100, 128
+_MIN_POOLING_MAG = 0.15
+
+
+@dataclass(frozen=True)
+class Response:
+    """For each true magnitude of `grid`, a mixture of equally weighted Gaussians in the observed one."""
+
+    grid: np.ndarray
+    centres: np.ndarray
+    widths: np.ndarray
+    #: Half of the 16–84% range of the observed magnitudes.
+    scatter: np.ndarray
+
+    def density(self, observed: float, blur: float) -> np.ndarray:
+        """P(observed | truth) along the grid, with a further Gaussian error of `blur`."""
+        widths = np.hypot(self.widths, blur)
+        return np.mean(np.exp(-0.5 * ((observed - self.centres) / widths) ** 2) / widths, axis=1) / (
+            np.sqrt(2 * np.pi)
+        )
+
+    def fainter_than(self, limit: float) -> np.ndarray:
+        """P(observed > limit | truth) along the grid."""
+        return np.mean(ndtr((self.centres - limit) / self.widths), axis=1)
+
+    def scatter_at(self, observed: float) -> float:
+        """The scatter of those mocks that typically come out at `observed`."""
+        return float(self.scatter[np.argmin(np.abs(self.centres[:, KERNELS // 2] - observed))])
+
+
+def fit_response(truth: np.ndarray, observed: np.ndarray, grid: np.ndarray) -> Response:
+    """Fit the mocks, and evaluate the result on a `grid` within the range of their truths."""
+    low, high = truth.min(), truth.max()
+    intervals = max(1, round((high - low) / KNOT_SPACING_MAG))
+    step = (high - low) / intervals
+    basis, on_grid = (_spline_basis((mags - low) / step, intervals) for mags in (truth, grid))
+    bias, log_width, residuals = _fit_splines(basis, observed - truth, step)
+
+    nodes = np.linspace(grid[0], grid[-1], intervals + 1)
+    shapes, pooled = zip(*(_local_quantiles(truth - node, residuals) for node in nodes), strict=True)
+    shape = np.stack([np.interp(grid, nodes, column) for column in np.transpose(shapes)], axis=1)
+    # Silverman's bandwidth. Pulling the points in keeps the variance that the kernels would add to,
+    # and wider kernels in the tails keep single outliers from becoming peaks.
+    bandwidth = 0.9 * np.interp(grid, nodes, pooled)[:, None] ** -0.2
+    middle = shape[:, KERNELS // 2, None]
+    spread = (shape[:, round(0.84 * KERNELS - 0.5), None] - shape[:, round(0.16 * KERNELS - 0.5), None]) / 2
+    away = (shape - middle) / np.sqrt(1 + bandwidth**2)
+    kernel = bandwidth * np.sqrt((spread**2 + away**2 / 4) / (1 + bandwidth**2))
+    width = np.exp(on_grid @ log_width)[:, None]
+    return Response(
+        grid,
+        (grid + on_grid @ bias)[:, None] + width * (middle + away),
+        np.maximum(width * kernel, MIN_WIDTH_MAG),
+        (width * spread)[:, 0],
+    )
+
+
+def _spline_basis(position: np.ndarray, intervals: int) -> np.ndarray:
+    """Uniform cubic B-splines at positions from 0 to `intervals`."""
+    distance = np.abs(position[:, None] - np.arange(-1, intervals + 2))
+    return (np.maximum(2 - distance, 0) ** 3 - 4 * np.maximum(1 - distance, 0) ** 3) / 6
+
+
+def _fit_splines(
+    basis: np.ndarray, error: np.ndarray, step: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The coefficients of the bias and of ln width, and each mock's ε as the other mocks predict it."""
+    nu, terms = DEGREES_OF_FREEDOM, basis.shape[1]
+    bend = np.diff(np.eye(terms), 2, axis=0) / step**2
+    roughness = bend.T @ bend * step
+    bias = np.full(terms, np.median(error))
+    log_width = np.full(terms, np.log(np.std(error) + MIN_WIDTH_MAG))
+    width_penalty = roughness / LOG_WIDTH_CURVATURE**2
+    width_information = 2 * nu / (nu + 3) * basis.T @ basis + width_penalty
+    for _ in range(200):
+        width = np.exp(basis @ log_width)
+        squared = ((error - basis @ bias) ** 2 + MIN_WIDTH_MAG**2) / width**2
+        weight = (nu + 1) / (nu + squared)
+        weighted = basis * (weight / width**2)[:, None]
+        covariance = np.linalg.inv(basis.T @ weighted + roughness / BIAS_CURVATURE**2)
+        bias = covariance @ (weighted.T @ error)
+        score = basis.T @ (weight * squared - 1) - width_penalty @ log_width
+        change = np.linalg.solve(width_information, score)  # Fisher scoring
+        log_width += change / max(1, np.abs(change).max())
+        if np.abs(change).max() < 1e-4:
+            break
+    # A mock pulls the curve towards itself; leaving it out keeps the scatter honest when mocks are few.
+    leverage = np.minimum(np.sum((basis @ covariance) * weighted, axis=1), 0.5)
+    return bias, log_width, (error - basis @ bias) / (1 - leverage) / np.exp(basis @ log_width)
+
+
+def _local_quantiles(distance: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, float]:
+    """Evenly spaced quantiles of the residuals near a true magnitude, and the mocks that they rest on."""
+    reach = max(np.sort(np.abs(distance))[:POOLED_MOCKS][-1] / 1.8, _MIN_POOLING_MAG)
+    order = np.argsort(residuals)
+    weights = np.exp(-0.5 * (distance[order] / reach) ** 2)
+    weights /= weights.sum()
+    levels = (np.arange(KERNELS) + 0.5) / KERNELS
+    return np.interp(levels, np.cumsum(weights) - weights / 2, residuals[order]), 1 / np.sum(weights**2)
