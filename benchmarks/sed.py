@@ -14,7 +14,7 @@ from benchmarks.harness import FARM, cpu_seconds, report, run_command
 from farm.cosmology import Cosmology
 from farm.inputs.particles import Particles
 from farm.sed.particles import band_table, particle_image
-from validation import bagpipes_peer
+from validation.peers import bagpipes_peer
 from validation.sed_coverage import BANDS, mock_table
 
 HOST = {"name": "J2236+0032", "filter": BANDS[2], "host_mag": [25.12, 23.12], "host_mag_err": [0.29, 0.2]}

@@ -9,7 +9,8 @@ import numpy as np
 from farm.sed.model import GalaxyModel
 from farm.sed.posterior import prior_bounds
 from farm.sed.settings import sed_settings
-from validation import bagpipes_peer, harness
+from validation import harness
+from validation.peers import bagpipes_peer
 
 FILTERS = ("F115W", "F150W", "F200W", "F277W", "F356W", "F444W", "F335M", "F410M")
 #: Beyond this, Lyα and the forest are in F115W.

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from farm.cli.output import Columns, Json, Overrides, show, table
+from farm.cli.output import Columns, Json, Overrides, show
+from farm.text import table
 
 app = typer.Typer()
 

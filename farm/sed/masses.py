@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,11 @@ class StellarMasses:
         return iter(self.objects)
 
     def __getitem__(self, which: int | str) -> StellarMass:
-        return {mass.name: mass for mass in self}[which] if isinstance(which, str) else self.objects[which]
+        return self._by_name[which] if isinstance(which, str) else self.objects[which]
+
+    @cached_property
+    def _by_name(self) -> dict[str, StellarMass]:
+        return {mass.name: mass for mass in self}
 
     def records(self) -> list[dict[str, Any]]:
         return [mass.as_dict() for mass in self]
