@@ -21,6 +21,7 @@ from farm.inputs.psf import Psf, read_psf
 MAX_PSFS = 100
 #: Finer PSFs are binned to this; it resolves F070W on NIRCam's long-wave pixels.
 _MAX_OVERSAMPLING = 6
+_UNBLURRED_OVERSAMPLING = 5
 #: The most fits that are made while the neighbours' mask and the noise settle.
 _ROUNDS = 3
 #: The paper's three pixels of 0.031″; coarser images keep the three pixels.
@@ -75,15 +76,14 @@ def fit_host(
     ]
     fwhm_pixels = psfs[0].fwhm_arcsec / scale
     centre = _target(stamp, fwhm_pixels, quasar, placed=xy is not None or radec is not None)
-    scenes = [
-        Scene(stamp.image, stamp.variance, _sampled(each, scale), scale, stamp.zeropoint, centre)
-        for each in psfs
-    ]
+    grids, cores = zip(*(_sampled(each, scale) for each in psfs), strict=True)
+    scenes = [Scene(stamp.image, stamp.variance, grid, scale, stamp.zeropoint, centre) for grid in grids]
     offset_pixels = max(_OFFSET_ARCSEC / scale, 3.0) if max_offset is None else max_offset / scale
     priors = Priors(None, _magnitude_range(stamp), (size_range[0], size_range[1]), offset_pixels)
     options = FitOptions(priors, quasar=quasar, sky=True, sersic_index=sersic_index, min_ess=min_ess)
     field = _Field(stamp, centre, fwhm_pixels, mask_neighbours, noise_factor)
     fits, survey = _fit_all(scenes, options, field, np.random.default_rng(seed))
+    fits = list(map(_moved, fits, cores))
     return summarise(stamp, psfs, fits, options, survey.neighbours, survey.noise, survey.factor, seed)
 
 
@@ -118,12 +118,32 @@ def _psf_sources(psf: Any, error: Any, weight: Any) -> list[tuple[Any, Any, Any]
     return list(zip(psfs, errors or [None] * len(psfs), weights or [None] * len(psfs), strict=True))
 
 
-def _sampled(psf: Psf, pixel_scale_arcsec: float) -> SampledPsf:
-    """The PSF on the coarsest whole subdivision of the image's pixels that loses none of its detail."""
+def _sampled(psf: Psf, pixel_scale_arcsec: float) -> tuple[SampledPsf, tuple[float, float]]:
+    """The PSF on the coarsest whole subdivision of the image's pixels that loses none of its detail.
+
+    It is centred on a whole sample, so that one on such a grid already is not interpolated twice. The
+    (x, y) of its core from there, in image pixels, comes with it.
+    """
     ratio = pixel_scale_arcsec / psf.pixel_scale_arcsec
+    if ratio >= 1 and psf.image.max() > 0.999:  # one bright sample stands for no blur but the pixels' own
+        return SampledPsf(np.ones((1, 1)), _UNBLURRED_OVERSAMPLING), (0.0, 0.0)
     oversampling = min(max(math.ceil(ratio - 0.05), 1), _MAX_OVERSAMPLING)
-    fine = psf.resampled(pixel_scale_arcsec / oversampling)
-    return SampledPsf(fine.image, oversampling, fine.variance)
+    x, y = psf.centre
+    fine = replace(psf, centre=(round(x), round(y))).resampled(pixel_scale_arcsec / oversampling)
+    core = ((x - round(x)) / ratio, (y - round(y)) / ratio)
+    return SampledPsf(fine.image, oversampling, fine.variance), core
+
+
+def _moved(fit: SceneFit, core: tuple[float, float]) -> SceneFit:
+    """The fit with its positions referred to the PSF's core."""
+    shifts = {"_x": core[0], "_y": core[1]}
+
+    def shifted(values: dict[str, Any]) -> dict[str, Any]:
+        return {name: value + shifts.get(name[-2:], 0) for name, value in values.items()}
+
+    return replace(
+        fit, samples=shifted(fit.samples), percentiles=shifted(fit.percentiles), best=shifted(fit.best)
+    )
 
 
 def _target(stamp: Stamp, fwhm_pixels: float, quasar: bool, placed: bool) -> tuple[float, float]:

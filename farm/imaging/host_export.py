@@ -8,7 +8,6 @@ import numpy as np
 import tomli_w
 
 from farm.errors import InputError
-from farm.imaging.filters import PIXEL_ARCSEC
 from farm.imaging.host_result import HostFit
 from farm.imaging.scene import NJY_ZEROPOINT
 from farm.inputs.image import require_between
@@ -106,6 +105,8 @@ def _first(header: Any, keywords: tuple[str, ...], is_usable: Any) -> Any:
 
 def _mock_sky_rms_njy(fit: HostFit) -> float:
     """The white noise of one mock pixel that gives this image's noise in an aperture."""
+    from farm.imaging.filters import PIXEL_ARCSEC  # brings pydantic, which a plain fit does without
+
     sigma = np.sqrt(np.nanmedian(fit.stamp.variance)) * fit.noise_factor
     sigma_njy = sigma * 10 ** (0.4 * (NJY_ZEROPOINT - fit.zeropoint))
     return float(sigma_njy * PIXEL_ARCSEC / fit.pixel_scale_arcsec)

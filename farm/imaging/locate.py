@@ -48,8 +48,9 @@ def find_target(
         peak = np.where(away <= reach * near_pixels(stamp), light, -np.inf).argmax()
         y, x = np.unravel_index(peak, light.shape)
         around = distances(light.shape, (float(x), float(y)))
-        wings = light[around <= _WINGS_ARCSEC / NEAR_ARCSEC * near_pixels(stamp)].max() / _KNOT_CONTRAST
-        if light[y, x] >= max(SIGNIFICANCE * noise, light[around <= 3 * sigma].max(), wings * search_widely):
+        nearby = light[around <= _WINGS_ARCSEC / NEAR_ARCSEC * near_pixels(stamp)]
+        knot = np.abs(nearby).max() / _KNOT_CONTRAST if search_widely else 0
+        if light[y, x] >= max(SIGNIFICANCE * noise, light[around <= 3 * sigma].max(), knot):
             return float(x), float(y)
     return None
 

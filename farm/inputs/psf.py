@@ -21,6 +21,7 @@ MAX_PSF_SIDE = 4096
 MAX_OVERSAMPLING = 32
 # STPSF's OVERDIST adds distortion and charge diffusion to OVERSAMP.
 _EXTENSIONS = ("OVERDIST", "OVERSAMP", "PSF", "SCI", "DET_DIST", "DET_SAMP")
+_RINGING_SAMPLES = 14
 _REMEDY = "give --psf-oversampling"
 
 Image = NDArray[np.float64]
@@ -79,7 +80,11 @@ def _gather(length: int, centres: Image, width: float, response: float) -> Image
     transfer = width * np.sinc(frequency * width) * held / np.maximum(held**2, 1e-4) / count
     new, old = (2 * np.pi * np.outer(places, frequency) for places in (centres, np.arange(length)))
     matrix = (np.cos(new) * transfer) @ np.cos(old).T + (np.sin(new) * transfer) @ np.sin(old).T
-    return matrix
+    if response > 1:  # undoing a wide response takes the whole of the kernel
+        return matrix
+    # A real star has some power at the Nyquist frequency, which would ring along whole rows and columns.
+    beyond = np.maximum(np.abs(centres[:, None] - np.arange(length)) - width / 2, 0)
+    return matrix * np.exp(-((beyond / _RINGING_SAMPLES) ** 4))
 
 
 def _overlap(length: int, centres: Image, width: float) -> Image:

@@ -43,20 +43,21 @@ def fit_figure(fit: HostFit) -> Figure:
             "RdBu_r",
         ),
     }
-    with styled_figure(7.1, 5.2) as figure:
-        top, bottom = figure.subfigures(2, 1, height_ratios=(1, 1.05))
-        axes = top.subplots(1, 4, sharex=True, sharey=True)
+    with styled_figure(7.1, 5.6) as figure:
+        grid = figure.add_gridspec(3, 4, height_ratios=(1, 0.06, 1.4))
+        axes = [figure.add_subplot(grid[0, column]) for column in range(4)]
         pictures = []
         for ax, (title, (image, norm, colours)) in zip(axes, panels.items(), strict=True):
             colormap = colormaps[colours].with_extremes(bad=_MASKED)
             pictures.append(ax.imshow(image, norm=norm, cmap=colormap, extent=extent))
             ax.set(title=title, xlabel="arcsec")
+            ax.tick_params(labelleft=ax is axes[0])
         axes[0].set_ylabel("arcsec")
         ticks = [0, *10.0 ** np.arange(1, np.log10(light.vmax))]
-        bar: dict[str, Any] = {"location": "bottom", "pad": 0.03}
-        top.colorbar(pictures[0], ax=axes[:3], label="Light / sky noise", aspect=48, ticks=ticks, **bar)
-        top.colorbar(pictures[3], ax=axes[3], label="Residual / error", aspect=15, **bar)
-        _draw_profile(bottom.subplots(), fit, (x, y))
+        left, right = figure.add_subplot(grid[1, :3]), figure.add_subplot(grid[1, 3])
+        figure.colorbar(pictures[0], left, orientation="horizontal", label="Light / sky noise", ticks=ticks)
+        figure.colorbar(pictures[3], right, orientation="horizontal", label="Residual / error")
+        _draw_profile(figure.add_subplot(grid[2, :]), fit, (x, y))
     return figure
 
 
@@ -114,7 +115,7 @@ def corner_figure(fit: HostFit) -> Figure:
 
     names = [name for name in _CORNER_LABELS if name in fit.samples and np.ptp(fit.samples[name]) > 0]
     with styled_figure(7.1, 7.1) as figure:
-        figure.set_layout_engine("none")  # corner lays its panels out itself
+        figure.set_layout_engine(None)  # corner lays its panels out itself
         corner.corner(
             np.column_stack([fit.samples[name] for name in names]),
             fig=figure,
@@ -124,10 +125,13 @@ def corner_figure(fit: HostFit) -> Figure:
             range=[0.999] * len(names),
             smooth=1.0,
             plot_datapoints=False,
+            plot_density=False,
+            fill_contours=True,
+            color="C0",
             max_n_ticks=3,
             labelpad=0.15,
             quiet=True,
         )
-        figure.subplots_adjust(left=0.13, bottom=0.13)
+        figure.subplots_adjust(left=0.13, bottom=0.13, right=0.98, top=0.98)
         figure.text(0.96, 0.95, _verdict(fit), ha="right", va="top")
     return figure
