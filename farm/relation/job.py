@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class RecoveryJob(Job[RecoverySettings]):
     Settings = RecoverySettings
     example: ClassVar[Mapping[str, Any]] = {
-        "relations": ["kh13", "rv15"],
+        "relations": [{"name": "kh13", "slope": 1.17, "intercept": -4.03, "scatter": 0.3}],
         "cuts": {"log_lbol": 44.1, "fwhm_kms": 1000.0},
     }
     axis_settings = ("relations", "surveys")

@@ -54,6 +54,18 @@ class Mixture:
             np.concatenate([1.1 * self.covariances, 4.5 * self.covariances, np.eye(size)[None]]),
         )
 
+    def thickened(self, draws: np.ndarray, log_target: np.ndarray) -> "Mixture":
+        """With more components about those draws of the target that this proposal most neglects."""
+        _, distinct = np.unique(log_target, return_index=True)
+        neglect = log_target[distinct] - self.log_density(draws[distinct])
+        worst = distinct[np.argsort(neglect)[-4:]]
+        covariances = np.repeat([0.15 * np.cov(draws.T), 0.02 * np.cov(draws.T)], len(worst), axis=0)
+        return Mixture(
+            np.concatenate([self.weights, np.full(len(covariances), 0.12 / len(covariances))]),
+            np.concatenate([self.means, draws[worst], draws[worst]]),
+            np.concatenate([self.covariances, covariances]),
+        )
+
 
 def adapt(
     target: LogDensity, size: int, enough: float, rng: np.random.Generator

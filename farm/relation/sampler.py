@@ -18,6 +18,9 @@ BURN_STEPS = 8
 #: Ziparo §2.4.
 PAPER_STEPS, PAPER_BURN_STEPS = 20_000, 5_000
 _STEPS_A_BLOCK = 8
+_MOST_ATTEMPTS = 6
+#: Effective samples a draw, under which a proposal is worth mending.
+_LEAST_EFFICIENCY = 0.12
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,18 +86,30 @@ def sample_posterior(
         sampler.run_mcmc(in_box(start), PAPER_STEPS)
         return _diagnosed(quantities(sampler.get_chain(discard=PAPER_BURN_STEPS)), sampler)
 
-    move = IndependenceMove(mixture, start, rng)
-    sampler = emcee.EnsembleSampler(WALKERS, len(bounds), target, moves=move, vectorize=True)
-    state, kept, wanted = start, -BURN_STEPS, max(1.6 * settings.effective_samples / WALKERS, 24)
-    while True:
-        steps = min(_STEPS_A_BLOCK * math.ceil(wanted / _STEPS_A_BLOCK), settings.max_steps) - kept
-        state = sampler.run_mcmc(state, steps, skip_initial_state_check=True)
-        kept += steps
-        chain = _diagnosed(quantities(in_box(sampler.get_chain(discard=BURN_STEPS))), sampler)
-        shortfall = settings.effective_samples / chain.effective_samples.min()
-        if shortfall <= 1 or kept >= settings.max_steps:
-            return chain
-        wanted = kept * min(1.05 * shortfall, 2)
+    def run(mixture: Mixture, state: Any, patient: bool) -> tuple[Chain, emcee.EnsembleSampler]:
+        move = IndependenceMove(mixture, state, rng)
+        sampler = emcee.EnsembleSampler(WALKERS, len(bounds), target, moves=move, vectorize=True)
+        kept, wanted = -BURN_STEPS, max(1.6 * settings.effective_samples / WALKERS, 24)
+        while True:
+            steps = min(_STEPS_A_BLOCK * math.ceil(wanted / _STEPS_A_BLOCK), settings.max_steps) - kept
+            state = sampler.run_mcmc(state, steps, skip_initial_state_check=True)
+            kept += steps
+            chain = _diagnosed(quantities(in_box(sampler.get_chain(discard=BURN_STEPS))), sampler)
+            effective = chain.effective_samples.min()
+            sluggish = not patient and effective < _LEAST_EFFICIENCY * kept * WALKERS
+            if effective >= settings.effective_samples or kept >= settings.max_steps or sluggish:
+                return chain, sampler
+            wanted = kept * min(1.05 * settings.effective_samples / effective, 2)
+
+    # Walkers linger where the proposal is too thin. Thicken it there, and begin the chain again.
+    for attempt in range(1, _MOST_ATTEMPTS + 1):
+        chain, sampler = run(mixture, start, patient=attempt == _MOST_ATTEMPTS)
+        enough_samples = chain.effective_samples.min() >= settings.effective_samples
+        if enough_samples or chain.draws.shape[1] >= settings.max_steps:
+            break
+        mixture = mixture.thickened(sampler.get_chain(flat=True), sampler.get_log_prob(flat=True))
+        start = sampler.get_last_sample().coords
+    return chain
 
 
 def _diagnosed(by_step: np.ndarray, sampler: emcee.EnsembleSampler) -> Chain:
