@@ -30,16 +30,18 @@ SIGMA_HOST_KMS = 212.0
 #: NIRSpec's resolution element, from which R follows when nothing gives it.
 CHANNELS_PER_FWHM = 2.2
 #: [O I], He I and [S II], in vacuum. They would bend the continuum, so their channels are left out.
-_OTHER_LINES = (6365.5, 6680.0, 6718.3, 6732.7)
+_OTHER_LINES = (6302.0, 6365.5, 6680.0, 6718.3, 6732.7)
 _CORE_KMS, _WING_KMS = 500.0, 3000.0
 _MIN_CHANNELS = 15
+#: The mocks' window holds too few of a prism's channels, so by default it grows to so many on each side.
+_WINDOW_CHANNELS = 20
 
 
 class SpectrumSettings(Settings):
     z: float = Field(gt=0, le=30)
     sigma_host: float = Field(ge=0, le=2000)
     resolving_power: float | None = Field(None, ge=10, le=1e6)
-    window_kms: float = Field(Instrument().window_kms, ge=2000, le=1e5)
+    window_kms: float | None = Field(None, ge=2000, le=1e5)
     selection: Rule = Rule()
     fit: FitBounds = FitBounds()
     agn: Agn = Agn()
@@ -119,7 +121,8 @@ def fit_spectrum(
     power, origin = _resolving_power(
         data, line_angstrom, channel_kms, settings.resolving_power or resolving_power
     )
-    window, masked = _cut_window(data, velocity, LIGHT_KMS / power / FWHM_PER_SIGMA, settings)
+    window_kms = settings.window_kms or max(Instrument().window_kms, _WINDOW_CHANNELS * channel_kms)
+    window, masked = _cut_window(data, velocity, window_kms, LIGHT_KMS / power / FWHM_PER_SIGMA, settings)
 
     host = window.fit_host(math.hypot(settings.sigma_host, window.min_sigma))
     single = min(window.fit_single(), host, key=lambda profile: profile.chi2)
@@ -219,7 +222,7 @@ def _resolving_power(
 
 
 def _cut_window(
-    data: Spectrum, velocity: np.ndarray, instrument_kms: float, settings: SpectrumSettings
+    data: Spectrum, velocity: np.ndarray, window_kms: float, instrument_kms: float, settings: SpectrumSettings
 ) -> tuple[Window, int]:
     """The channels to fit, and how many the file masks among them."""
     if 1.5 * instrument_kms > settings.fit.max_sigma_kms:
@@ -227,7 +230,7 @@ def _cut_window(
             f"the instrument's σ of {instrument_kms:,.0f} km/s leaves no room for a broad line under "
             f"fit.max_sigma_kms = {settings.fit.max_sigma_kms:,.0f}; check --resolving-power"
         )
-    wanted = np.abs(velocity) <= settings.window_kms
+    wanted = np.abs(velocity) <= window_kms
     reach = 3 * math.hypot(instrument_kms, settings.sigma_host)
     for wave in _OTHER_LINES:
         wanted &= (np.abs(velocity - LIGHT_KMS * (wave / HALPHA - 1)) > reach) | (
@@ -236,7 +239,7 @@ def _cut_window(
     use = wanted & np.isfinite(data.flux)
     if use.sum() < _MIN_CHANNELS:
         raise InputError(
-            f"{data.label} has {use.sum()} channels to fit within {settings.window_kms:,.0f} km/s of Hα, and "
+            f"{data.label} has {use.sum()} channels to fit within {window_kms:,.0f} km/s of Hα, and "
             f"needs {_MIN_CHANNELS}; widen that with --set window_kms=N, or use a finer spectrum"
         )
     if not NOISE_RANGE[0] <= (error := np.median(data.error[use])) <= NOISE_RANGE[1]:

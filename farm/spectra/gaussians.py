@@ -55,8 +55,7 @@ class _Fit(NamedTuple):
 
 
 # These allocate nothing, so they can do without counting references, which costs as much as a narrow line.
-_OPTIONS = {"fastmath": FAST, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-_inner, _inlined = kernel(**_OPTIONS), kernel(**_OPTIONS, forceinline=True)
+_inner = kernel(fastmath=FAST, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
 #: Numba would compile another copy of a function for each literal that it is called with.
 _index: Any = np.int64
 
@@ -161,7 +160,7 @@ def _accept(work: Scratch, count: int) -> None:
         curvature[at + 2, at + 2] = (r[4] - 2 * r[2]) * scale
 
 
-@_inlined
+@_inner
 def _solve(work: Scratch, size: int, damping: float, newton: float) -> float:
     """Set the step, by elimination, and return the gain that it promises, or −1 if χ² curves downward."""
     factor, step = work.factor, work.step
@@ -189,7 +188,7 @@ def _solve(work: Scratch, size: int, damping: float, newton: float) -> float:
     return promise
 
 
-@_inlined
+@_inner
 def _freeze(work: Scratch, direction: np.ndarray, count: int, bounds: Bounds) -> bool:
     """Hold each parameter that is on a bound and would cross it, and say whether there was a new one."""
     changed = False

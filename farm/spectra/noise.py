@@ -38,7 +38,7 @@ def fill_uniform(seeds: np.ndarray, out: np.ndarray) -> None:
 # Box–Muller. Series good to 1e-6 stand in for log, sin and cos, which would not vectorise.
 
 
-@kernel(fastmath={"contract"}, forceinline=True)
+@kernel(fastmath={"contract"})
 def _radius(word: np.int32) -> np.float32:
     """√(−2 ln u), which reaches 6.6."""
     uniform = (_f32(np.int32(word & 0x7FFFFFFF)) + _f32(0.5)) * _f32(2.0**-31)
@@ -51,7 +51,7 @@ def _radius(word: np.int32) -> np.float32:
     return np.sqrt(_f32(-2) * (_f32(exponent) * _f32(np.log(2)) + series))
 
 
-@kernel(fastmath={"contract"}, forceinline=True)
+@kernel(fastmath={"contract"})
 def _direction(word: np.int32) -> tuple[np.float32, np.float32]:
     quarter = _f32(word) * _f32(np.pi / 2**33)  # of the angle, so within ±π/4
     q = quarter * quarter

@@ -12,7 +12,7 @@ UNITS = {"wave_unit": "A", "flux_unit": "1e-20 erg/s/cm2/A"}
 
 def observe(*lines, seed=0, channel=48.0, power=2700):
     """Arrays at z = 5, with errors near 1, of lines given as (flux, velocity, intrinsic σ)."""
-    velocity = np.arange(-12_000, 12_000, channel)
+    velocity = channel * np.arange(-250, 250)
     flux, error = 3 + velocity / 8000, 1 + 0.2 * np.sin(velocity / 900)
     for total, centre, sigma in lines:
         observed = math.hypot(sigma, C / power / 2.35482)

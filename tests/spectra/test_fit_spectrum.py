@@ -21,7 +21,7 @@ def test_a_broad_line_is_measured_with_honest_errors(count):
 
 @pytest.mark.parametrize(
     ("sigma", "nii", "channel", "power"),
-    [(40, 0, 48, 2700), (300, 1.5, 48, 2700), (90, 0.5, 130, 1000), (60, 0.3, 620, 220)],
+    [(40, 0, 48, 2700), (300, 1.5, 48, 2700), (90, 0.5, 130, 1000), (60, 0.3, 1000, 136)],
 )
 def test_a_bright_star_forming_galaxy_is_not_broad(sigma, nii, channel, power):
     arrays = observe(*star_forming(20_000, sigma, nii, shift=120), channel=channel, power=power)
