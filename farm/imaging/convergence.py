@@ -1,0 +1,29 @@
+"""How many independent draws a chain, or a set of weighted draws, is worth."""
+
+import numpy as np
+from scipy import fft
+
+
+def weighted_count(log_weights: np.ndarray) -> float:
+    """Kish's effective number of weighted draws."""
+    weights = np.exp(log_weights - log_weights.max())
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def effective_samples(chain: np.ndarray) -> float:
+    """The effective size of a (steps, walkers) chain, for percentiles.
+
+    It is that of the ranks (Vehtari et al. 2021). Correlations are taken about the mean of all walkers, not
+    each one's own as emcee does, so walkers that stay apart count as one draw each, however short the chain.
+    """
+    steps, walkers = chain.shape
+    ranks = np.searchsorted(np.sort(chain, axis=None), chain).astype(float)
+    if not ranks.any():
+        return 1.0
+    size = fft.next_fast_len(2 * steps, real=True)
+    power = np.abs(fft.rfft(ranks - ranks.mean(), size, axis=0)) ** 2
+    covariance = fft.irfft(power.sum(axis=1), size)[: steps - steps % 2]
+    # Geyer's (1992) initial positive sequence.
+    pairs = covariance.reshape(-1, 2).sum(axis=1) / covariance[0]
+    time = 2 * pairs[np.logical_and.accumulate(pairs > 0)].sum() - 1
+    return float(steps * walkers / max(time, 1))

@@ -1,0 +1,127 @@
+"""Fit a point source and a Sérsic host to a scene (Berger et al. §2.3)."""
+
+import numpy as np
+
+from farm.imaging import parameters as p
+from farm.imaging.likelihood import DETAILS, Likelihood, Quadrature
+from farm.imaging.model import Model, Pixels
+from farm.imaging.modes import Mode, descend, scan, settle
+from farm.imaging.point_source import brightest_position, fit_hostless, fit_sky_alone, in_scene_units
+from farm.imaging.sampler import Pool, independence_chain, paper_chain
+from farm.imaging.scene import FitFlag, FitOptions, PointSourceFit, Priors, Scene, SceneFit
+
+#: The scatter allowed between the likelihood's χ² and the exact one, over the posterior. An error this large
+#: could move a percentile by half as many standard deviations.
+_CHI2_ERROR = 0.2
+#: Past this, even at the finest detail, the fit is flagged.
+_WORST_CHI2_ERROR = 1.0
+_CHECKS = 5
+#: A draw this much better than the best fit belongs to a mode that the search missed.
+_MISSED_CHI2 = 2.0
+_MAX_ATTEMPTS = 6
+
+
+def fit_point_source(
+    scene: Scene, sky: bool = False, max_offset_pixels: float = Priors.max_offset_pixels
+) -> PointSourceFit:
+    """The hostless fit alone, with the PSF star's noise in the variance."""
+    pixels = Pixels(scene)
+    start = brightest_position(pixels, max_offset_pixels)
+    fit = fit_hostless(pixels, 1 / pixels.variance, start, max_offset_pixels, sky)
+    if pixels.psf.variance is not None:
+        variance = pixels.variance + fit.flux**2 * pixels.psf.noise(fit.x, fit.y, pixels.rows, pixels.columns)
+        fit = fit_hostless(pixels, 1 / variance, np.array([fit.x, fit.y]), max_offset_pixels, sky)
+    return in_scene_units(fit, pixels)
+
+
+def fit_scene(scene: Scene, options: FitOptions, rng: np.random.Generator) -> SceneFit:
+    """The posterior of the host's and the quasar's parameters. The same `rng` state gives the same bits."""
+    p.check_options(options)
+    pixels, max_offset = Pixels(scene), options.priors.max_offset_pixels
+    position = brightest_position(pixels, max_offset)
+    guess = np.zeros(p.COUNT)
+    if options.quasar:
+        rough = fit_hostless(pixels, 1 / pixels.variance, position, max_offset, options.sky, tolerance=1e3)
+        position = np.array([rough.x, rough.y])
+        guess[[p.QUASAR_X, p.QUASAR_Y, p.QUASAR_FLUX, p.SKY]] = rough.x, rough.y, rough.flux, rough.sky
+    box = p.prior_box(options, pixels.frame, guess[p.QUASAR_FLUX])
+    guess[[p.X, p.Y, p.INDEX]] = *position, 1.5
+    model = Model(pixels, box)
+
+    quadrature = Quadrature(model, DETAILS[0])
+    likelihood, modes = _search(quadrature, np.clip(guess, box.low, box.high), rng)
+    pool, likelihood, accurate = _explore(quadrature, likelihood, modes, rng)
+    chain = (paper_chain if options.sampler == "paper" else independence_chain)(pool, options.min_ess)
+
+    best, weights, frame = likelihood.anchor, likelihood.weights, pixels.frame
+    if pool.chi2.min() < likelihood.anchor_chi2 - _MISSED_CHI2:
+        rival = settle(quadrature, weights, pool.points[[pool.chi2.argmin()]])[0]
+        best = min(best, rival.anchor, key=lambda drawn: drawn.chi2(weights))
+    if options.quasar:
+        hostless = fit_hostless(pixels, weights, position, max_offset, options.sky)
+    else:
+        hostless = fit_sky_alone(pixels, weights, options.sky)
+    samples = p.physical(chain.points, box, frame)
+    percentiles = dict(
+        zip(samples, np.percentile(list(samples.values()), [16, 50, 84], axis=1).T, strict=True)
+    )
+    flags = p.limit_flags(percentiles, box, frame)
+    if chain.ess < options.min_ess or not accurate:
+        flags |= FitFlag.UNCONVERGED
+    return SceneFit(
+        samples=samples,
+        percentiles=percentiles,
+        best={name: float(value[0]) for name, value in p.physical(best.point[None], box, frame).items()},
+        quasar_image=best.quasar[0] * (best.point[p.QUASAR_FLUX] * frame.flux_unit),
+        host_image=best.host * (best.point[p.HOST_FLUX] * frame.flux_unit),
+        sky=float(best.point[p.SKY] * frame.flux_unit),
+        variance=np.divide(frame.flux_unit**2, weights, out=np.full_like(weights, np.inf), where=pixels.good),
+        chi2=best.chi2(weights),
+        pixels=int(pixels.good.sum()),
+        ess=chain.ess,
+        flags=flags,
+        hostless=in_scene_units(hostless, pixels),
+    )
+
+
+def _search(
+    quadrature: Quadrature, guess: np.ndarray, rng: np.random.Generator
+) -> tuple[Likelihood, list[Mode]]:
+    """Find the modes roughly, freeze the PSF star's noise at the best of them, and find them again."""
+    model = quadrature.model
+    rough = Likelihood(quadrature, model.weights(guess), model.draw(guess, slopes=True))
+    starts = np.array([mode.point for mode in descend(rough, scan(rough, rng))])
+    return settle(quadrature, model.weights(starts[0]), starts)
+
+
+def _explore(
+    quadrature: Quadrature, likelihood: Likelihood, modes: list[Mode], rng: np.random.Generator
+) -> tuple[Pool, Likelihood, bool]:
+    """Warm a pool up, making the likelihood finer until it matches the exact one where the posterior lies.
+
+    Also gives the likelihood anchored on the best fit, and whether the match was reached.
+    """
+    model, weights = quadrature.model, likelihood.weights
+    level, moving = 0, False
+    for _ in range(_MAX_ATTEMPTS):
+        sampled = likelihood
+        if moving:
+            sampled = Likelihood(Quadrature(model, DETAILS[level], moving=True), weights, likelihood.anchor)
+        pool = Pool(sampled, modes, rng)
+        pool.warm_up()
+        of_quadrature, of_shift = sampled.errors(pool.points[pool.choose(_CHECKS)])
+        error = np.std(of_quadrature + of_shift, ddof=1)
+        missed = pool.chi2.min() < likelihood.anchor_chi2 - 5 * _MISSED_CHI2
+        if error < _CHI2_ERROR and not missed:
+            break
+        if not missed:
+            if np.std(of_shift) > np.std(of_quadrature):
+                moving = True
+                continue
+            if level + 1 == len(DETAILS):
+                break
+            level += 1
+            quadrature = Quadrature(model, DETAILS[level])
+        starts = [pool.points[pool.chi2.argmin()]] * bool(missed) + [mode.point for mode in modes]
+        likelihood, modes = settle(quadrature, weights, np.array(starts))
+    return pool, likelihood, bool(error < _WORST_CHI2_ERROR)
