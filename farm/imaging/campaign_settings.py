@@ -138,6 +138,11 @@ class SourceSettings(Settings):
             raise ValueError("give only one of stamps, particles and discs")
         return self
 
+    def files(self) -> list[Path]:
+        """All that drawing a galaxy may read."""
+        bands = self.stamps if isinstance(self.stamps, dict) else [""]
+        return [path for band in bands for path in for_filter(self.stamps or self.particles, band)]
+
 
 class PriorSettings(Settings):
     """The fit's uniform priors (Berger et al. §2.3)."""

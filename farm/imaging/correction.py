@@ -71,7 +71,7 @@ class Calibration:
         result = Correction(
             target.name, target.filter, target.z, mag, error, is_limit, self.settings.method, len(self.truth)
         )
-        if message := self._shortfall(mag):
+        if message := self.shortage() or self._beyond_the_mocks(mag):
             return replace(result, message=message)
         scatter = self.response.scatter_at(mag)
         if paper:
@@ -97,7 +97,8 @@ class Calibration:
         biased = abs(result.offset) > BIASED_ERRORS * max(error, scatter)
         return replace(result, category="C" if is_limit else "B" if biased else "A")
 
-    def _shortfall(self, mag: float) -> str:
+    def shortage(self) -> str:
+        """Why these mocks can correct nothing at all, if that is so."""
         needed, found = self.settings.min_galaxies, len(self.truth)
         if found < needed:
             remedy = f"run it again with galaxies = {max(needed, 2 * self.settings.galaxies)} or more"
@@ -106,7 +107,11 @@ class Calibration:
             return f"only {found} galaxies contribute, and {needed} are needed; {remedy}"
         low, high = self.settings.mag_range(self.target)
         if min(high - low, self.grid.size * GRID_STEP_MAG) < MIN_SPAN_MAG:
-            return f"the mocks span under {MIN_SPAN_MAG:g} mag; {self._rerun(mag - 2, mag + 2.5)}"
+            return f"the mocks span under {MIN_SPAN_MAG:g} mag; {self._rerun(low - 2, high + 2.5)}"
+        return ""
+
+    def _beyond_the_mocks(self, mag: float) -> str:
+        low, high = self.settings.mag_range(self.target)
         brightest, faintest = self.observed.min(), self.observed.max()
         if brightest <= mag <= faintest:
             return ""

@@ -54,8 +54,9 @@ def _pupil() -> np.ndarray:
 
 
 def _screen(number: int) -> np.ndarray:
-    """A wavefront with a k⁻³ power spectrum, no piston or tilt, and an rms of one over the pupil.
+    """A wavefront with a k⁻³ power spectrum and an rms of one over the pupil.
 
+    It has no piston, tilt, focus or astigmatism, which aligning the telescope takes out.
     Screens are part of the telescope, so they are the same in every campaign, whatever its seed.
     """
     white = np.random.default_rng(number).standard_normal((PUPIL_SAMPLES, PUPIL_SAMPLES))
@@ -64,8 +65,9 @@ def _screen(number: int) -> np.ndarray:
     # Only the phases are random: with random amplitudes, a few long waves would decide the spectrum.
     screen = scipy.fft.irfft2(np.exp(1j * np.angle(scipy.fft.rfft2(white))) * k**-1.5)
     inside = _pupil() > 0
-    planes = np.stack([np.ones_like(screen), *np.indices(screen.shape)], axis=-1)
-    screen -= planes @ np.linalg.lstsq(planes[inside], screen[inside])[0]
+    y, x = np.indices(screen.shape) / PUPIL_SAMPLES - 0.5
+    aligned = np.stack([np.ones_like(x), x, y, x * x, x * y, y * y], axis=-1)
+    screen -= aligned @ np.linalg.lstsq(aligned[inside], screen[inside])[0]
     return screen / screen[inside].std()
 
 

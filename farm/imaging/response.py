@@ -19,8 +19,11 @@ DEGREES_OF_FREEDOM = 4
 #: No width is taken to be less; it is about what a posterior median's sampling leaves.
 MIN_WIDTH_MAG = 0.002
 #: The distribution of ε pools about this many mocks of similar truth, and is held as quantiles.
-POOLED_MOCKS, KERNELS = 100, 128
+POOLED_MOCKS, KERNELS = 100, 96
 _MIN_POOLING_MAG = 0.15
+#: Of the variance that kernels add, this much over the number of pooled mocks is kept, since the shape is
+#: itself uncertain. It makes 68% intervals cover 68% on toy models, from 60 mocks up.
+_ESTIMATION_VARIANCE = 7
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,16 @@ class Response:
     #: Half of the 16–84% range of the observed magnitudes.
     scatter: np.ndarray
 
+    @property
+    def median(self) -> np.ndarray:
+        """The typical observed magnitude along the grid."""
+        return self.centres[:, KERNELS // 2]
+
     def density(self, observed: float, blur: float) -> np.ndarray:
         """P(observed | truth) along the grid, with a further Gaussian error of `blur`."""
-        widths = np.hypot(self.widths, blur)
-        return np.mean(np.exp(-0.5 * ((observed - self.centres) / widths) ** 2) / widths, axis=1) / (
-            np.sqrt(2 * np.pi)
-        )
+        precision = 1 / (self.widths**2 + blur**2)
+        exponent = np.minimum(0.5 * precision * (observed - self.centres) ** 2, 600)  # underflow is slow
+        return np.mean(np.exp(-exponent) * np.sqrt(precision), axis=1) / np.sqrt(2 * np.pi)
 
     def fainter_than(self, limit: float) -> np.ndarray:
         """P(observed > limit | truth) along the grid."""
@@ -46,7 +53,7 @@ class Response:
 
     def scatter_at(self, observed: float) -> float:
         """The scatter of those mocks that typically come out at `observed`."""
-        return float(self.scatter[np.argmin(np.abs(self.centres[:, KERNELS // 2] - observed))])
+        return float(self.scatter[np.argmin(np.abs(self.median - observed))])
 
 
 def fit_response(truth: np.ndarray, observed: np.ndarray, grid: np.ndarray) -> Response:
@@ -60,18 +67,18 @@ def fit_response(truth: np.ndarray, observed: np.ndarray, grid: np.ndarray) -> R
     nodes = np.linspace(grid[0], grid[-1], intervals + 1)
     shapes, pooled = zip(*(_local_quantiles(truth - node, residuals) for node in nodes), strict=True)
     shape = np.stack([np.interp(grid, nodes, column) for column in np.transpose(shapes)], axis=1)
-    # Silverman's bandwidth. Pulling the points in keeps the variance that the kernels would add to,
-    # and wider kernels in the tails keep single outliers from becoming peaks.
-    bandwidth = 0.9 * np.interp(grid, nodes, pooled)[:, None] ** -0.2
+    mocks = np.interp(grid, nodes, pooled)[:, None]
+    bandwidth = 0.9 * mocks**-0.2  # Silverman's rule
     middle = shape[:, KERNELS // 2, None]
     spread = (shape[:, round(0.84 * KERNELS - 0.5), None] - shape[:, round(0.16 * KERNELS - 0.5), None]) / 2
-    away = (shape - middle) / np.sqrt(1 + bandwidth**2)
-    kernel = bandwidth * np.sqrt((spread**2 + away**2 / 4) / (1 + bandwidth**2))
+    # Kernels are wider in the tails, so that single outliers do not become peaks.
+    kernel = bandwidth * np.hypot(spread, (shape - middle) / 3)
+    shrink = np.sqrt(np.minimum((1 + _ESTIMATION_VARIANCE / mocks) / (1 + bandwidth**2), 1))
     width = np.exp(on_grid @ log_width)[:, None]
     return Response(
         grid,
-        (grid + on_grid @ bias)[:, None] + width * (middle + away),
-        np.maximum(width * kernel, MIN_WIDTH_MAG),
+        (grid + on_grid @ bias)[:, None] + width * (middle + shrink * (shape - middle)),
+        np.maximum(width * shrink * kernel, MIN_WIDTH_MAG),
         (width * spread)[:, 0],
     )
 
@@ -105,9 +112,10 @@ def _fit_splines(
         log_width += change / max(1, np.abs(change).max())
         if np.abs(change).max() < 1e-4:
             break
-    # A mock pulls the curve towards itself; leaving it out keeps the scatter honest when mocks are few.
+    # A mock pulls both curves towards itself; leaving it out keeps the scatter honest when mocks are few.
     leverage = np.minimum(np.sum((basis @ covariance) * weighted, axis=1), 0.5)
-    return bias, log_width, (error - basis @ bias) / (1 - leverage) / np.exp(basis @ log_width)
+    pull = np.sum((basis @ np.linalg.inv(width_information)) * basis, axis=1) * (weight * squared - 1)
+    return bias, log_width, (error - basis @ bias) / (1 - leverage) / np.exp(basis @ log_width - pull)
 
 
 def _local_quantiles(distance: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, float]:

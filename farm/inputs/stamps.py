@@ -4,6 +4,7 @@ A file may hold tens of thousands, so it is indexed once and each stamp is then 
 """
 
 import gzip
+import os
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -27,6 +28,8 @@ def index_stamps(path: Path, pixel_kpc: float | None = None) -> np.ndarray:
     from astropy.io import fits
 
     rows = []
+    with _opened(path) as file:
+        file.seek(0, os.SEEK_END)  # astropy takes a gzip stream that breaks off for the end of the file
     with _opened(path) as file, fits.open(file, memmap=False, disable_image_compression=True) as hdus:
         for number, hdu in enumerate(hdus):
             if hdu.header.get("ZIMAGE"):
