@@ -58,7 +58,8 @@ def _check_cube(cube: Cube, groups: list[str]) -> None:
             )
         if not isinstance(axis.values, range) and len(np.unique(coordinates(axis))) < len(axis):
             raise InputError(f"{axis.name} repeats a value; list each once")
-    names = [*(each.name for each in (*axes, *cube.variables)), *filter(None, groups), "status", "_farm"]
+    names = [axis.name for axis in axes] + [variable.name for variable in cube.variables]
+    names += [*filter(None, groups), "status", "_farm"]
     for name in names:
         if not name.isidentifier() or names.count(name) > 1:
             raise InputError(f"{name!r} cannot name an axis, variable or cube: it is taken, or no identifier")

@@ -49,10 +49,10 @@ def _table(
         inner, value = nested_model(field.annotation), given.get(name)
         default = (defaults or {}).get(name, default_of(field))
         comment = textwrap.wrap(field.description or "", 100, initial_indent="# ", subsequent_indent="# ")
-        if inner and field.annotation is inner:
+        if inner and inner == field.annotation:
             body = _table(inner, value or {}, f"{prefix}{name}.", default)
             later += ["", *comment, f"[{prefix}{name}]", *body]
-        elif inner and isinstance(value, list):
+        elif inner and isinstance(value, list) and all(isinstance(entry, Mapping) for entry in value):
             later += ["", *comment]
             for entry in value:
                 later += [f"[[{prefix}{name}]]", *_table(inner, entry, f"{prefix}{name}.")]

@@ -1,5 +1,6 @@
 """The `farm` command: thin verbs over the Python API, which each imports only when it runs."""
 
+import gc
 import os
 import sys
 
@@ -23,8 +24,12 @@ def main() -> None:
     # Our matrices are small: more threads only contend, and cost time to start.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[variable] = "1"
+    # Most objects are the libraries' own and live to the end, so collecting often only slows imports.
+    gc.set_threshold(100_000)
     try:
         app(prog_name="farm")
     except (InputError, RunError, OSError) as error:
         print(f"farm: {error}", file=sys.stderr)
         sys.exit(1 if isinstance(error, RunError) else 2)
+    finally:
+        gc.freeze()  # spares the exit a last walk over all of them

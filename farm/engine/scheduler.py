@@ -75,10 +75,13 @@ def scheduler_client(host: str, dashboard: bool = False) -> Iterator[Client]:
 
 
 def connected_workers(client: Client) -> int:
+    assert client.cluster
     return len(client.cluster.scheduler.workers)
 
 
 def contact_details(client: Client) -> str:
     """One line with all that a worker needs to join. It holds the private key."""
+    assert client.cluster
     keys = client.security.get_tls_config_for_role("worker")
-    return json.dumps({"address": client.scheduler.address, "cert": keys["cert"], "key": keys["key"]}) + "\n"
+    address = client.cluster.scheduler_address
+    return json.dumps({"address": address, "cert": keys["cert"], "key": keys["key"]}) + "\n"

@@ -108,7 +108,7 @@ class SlurmWorkforce:
                 if not self._watched:
                     raise _Refusal(message) from None
                 return
-            self._watched.add(worker.job_id)
+            self._watched.add(str(worker.job_id))
 
     def _judge(self, job: QueuedJob, others_running: bool) -> None:
         self._fruitless += 1

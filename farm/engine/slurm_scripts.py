@@ -24,7 +24,9 @@ def driver_script(site: Site, root: Path, retry_failed: bool) -> str:
     job = _job(site, root, "driver", 1, site.driver_memory, site.driver_walltime or site.walltime)
     command = [site.interpreter, "-P", "-m", "farm.campaign.batch_driver", str(root)]
     command += [site.model_dump_json(exclude_unset=True), *(["--retry-failed"] if retry_failed else [])]
-    return "\n".join([job.shebang, "", job.job_header, *site.prologue, f"exec {shlex.join(command)}", ""])
+    return "\n".join(
+        [job.shebang, "", str(job.job_header), *site.prologue, f"exec {shlex.join(command)}", ""]
+    )
 
 
 def sbatch_words(root: Path, role: str) -> list[str]:

@@ -170,6 +170,20 @@ def test_a_bad_site_stops_with_its_cause(slurm, tmp_path, verb, site, status, me
     assert store.exists() != ("partition" in site)
 
 
+def test_an_import_error_on_a_node_is_shown(slurm, tmp_path):
+    words, store = campaign(tmp_path, prologue=[f"export PYTHONPATH={tmp_path}"])
+    (tmp_path / "distributed.py").write_text("raise ImportError('no Dask on this node')")
+    errors = slurm.start(*FARM, "run", *words).communicate(timeout=120)[1]
+    assert "worker jobs end without finishing a block" in errors and "no Dask on this node" in errors
+    slurm.wait_for_empty_queue(store, seconds=0)
+
+
+def test_jobs_that_end_without_working_are_not_replaced_for_ever(slurm, tmp_path):
+    words, store = campaign(tmp_path, jobs=1, prologue=["echo no such module", "exit 0"])
+    assert "no such module" in slurm.farm("run", *words, status=1)
+    assert "no such module" in slurm.farm("status", store)["message"]
+
+
 def test_an_ordinary_queue_wait_is_shown_and_waited_out(slurm, tmp_path, reference):
     words, store = campaign(tmp_path, extra_directives=["--begin=now+4"])
     out, errors = slurm.start(*FARM, "run", *words).communicate(timeout=120)

@@ -1,0 +1,81 @@
+"""The manual's examples run, its links lead somewhere, and its generated page is current."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from docs.settings_page import settings_page
+
+ROOT = Path(__file__).parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("*/README.md")])
+PAGES = [page for page in PAGES if not page.parent.name.startswith(".")]
+
+# One interpreter runs a whole page, so that its imports are paid for once.
+RUNNER = """
+import json, shlex, sys
+from contextlib import ExitStack, redirect_stdout
+from farm.cli import app
+
+namespace = {"__name__": "__main__"}
+for language, code in json.load(sys.stdin):
+    if language == "python":
+        exec(code, namespace)
+        continue
+    words = shlex.split(code, comments=True)[1:]
+    with ExitStack() as stack:
+        if ">" in words:
+            stack.enter_context(redirect_stdout(stack.enter_context(open(words[-1], "w"))))
+            words = words[:-2]
+        assert not app(words, standalone_mode=False), code
+"""
+
+
+def examples(page):
+    for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S):
+        if language == "python":
+            yield language, code
+        else:
+            yield from (
+                (language, line) for line in code.replace("\\\n", " ").splitlines() if line[:5] == "farm "
+            )
+
+
+def name(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=name)
+def test_examples_run(page, tmp_path):
+    for folder in ("jobs", "configs"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    done = subprocess.run(
+        [sys.executable, "-W", "error", "-c", RUNNER],
+        input=json.dumps(list(examples(page))),
+        cwd=tmp_path,
+        env={**os.environ, "MPLBACKEND": "Agg"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_settings_page_is_current():
+    assert (ROOT / "docs/settings.md").read_text("utf-8") == settings_page(), (
+        "run `python docs/settings_page.py`"
+    )
