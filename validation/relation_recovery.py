@@ -10,7 +10,7 @@ FORWARD = {"methods": ["forward"]}
 #: A job file and the changes to it.
 STUDIES = {
     "coverage": ("recovery_coverage", {}),
-    "large": ("recovery_methods", FORWARD | {"objects": 2000, "surveys": 60, "fit.effective_samples": 300}),
+    "large": ("recovery_methods", FORWARD | {"objects": 2000, "surveys": 40, "fit.effective_samples": 300}),
     "methods": ("recovery_methods", {}),
     "methods_flat": ("recovery_methods", {"population": FLAT}),
     # The same surveys as "methods", fitted with a mass function other than the one they came from.

@@ -114,6 +114,7 @@ def _redshifts(table: UserTable, settings: FitSettings, selection: Selection | N
         raise InputError(
             f"{table.label} has no z column, which the {'mass' if for_population else 'selection'} function "
             "needs; name it with --column z=COLUMN, or give one redshift for all with --set z=5"
+            + ("; --set population.flat=[LOW,HIGH] needs no mass function" if for_population else "")
         )
     z = table.numbers("z", default=np.nan)
     table.refuse((z < 0) | (z > 30), "z must lie between 0 and 30")

@@ -52,7 +52,7 @@ class CountConstraint(Footprint):
     def allowed(self, all_active: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The least and greatest p_ac that agree with the counts, given the count at p_ac = 1."""
         all_active = np.maximum(all_active, 1e-100)
-        low, high = (np.clip(n_obs / all_active, *self.p_ac) for n_obs in self.n_obs)
+        low, high = (np.clip(n_obs / all_active, self.p_ac[0], self.p_ac[1]) for n_obs in self.n_obs)
         return low, high
 
 

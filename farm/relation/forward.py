@@ -14,7 +14,7 @@ from farm.relation.selection import Selection
 #: Errors are followed out to this many σ.
 REACH = 6.0
 #: Smaller errors change nothing beside an intrinsic scatter, and would only refine the grids.
-LEAST_ERROR = 0.01
+LEAST_ERROR = 0.02
 _COARSEST_MSTAR_STEP = 0.21
 _MOST_HALVINGS = 5
 
@@ -42,7 +42,7 @@ class ForwardLikelihood:
         top = max(selection.log_mbh[-1] + 1, (sample.log_mbh + REACH * above).max())
         bottom = selection.log_mbh[0]
         # Equal steps, except that they crowd toward a hard cut, where a low relation's detections pile up.
-        index = np.arange(_in_fours((top - bottom) / step + 10)) - 5.5
+        index = np.arange(int(_in_fours((top - bottom) / step + 10))) - 5.5
         log_mbh = bottom + step * np.logaddexp(0, index)
 
         # Along log M★ the integrands vary on the scale of the blurred relation, divided by its slope.

@@ -19,6 +19,7 @@ LANES = 64
 #: Single-precision factors are 0 below this, so a sum is trusted only well above it.
 NEGLIGIBLE = 1e-25
 _TRUSTED = 1e-19
+_LOG_REACH = 16.0
 _F = np.float32
 
 
@@ -44,9 +45,9 @@ class Quadrature(NamedTuple):
 
 
 @kernel(fastmath=FAST, inline="always")
-def _gaussian(x: np.float32) -> np.float32:
-    """exp(−x²/2) as a polynomial raised to the 64th power, which vectorises. Good to 3e-5."""
-    y = min(x * x, _F(120)) * _F(-1 / 128)
+def _exp(x: np.float32) -> np.float32:
+    """For x ≤ 0, as a polynomial raised to the 64th power, which vectorises. Good to 3e-5."""
+    y = max(x, _F(-60)) * _F(1 / 64)
     p = _F(1 / 720) + y * (_F(1 / 5040) + y * (_F(1 / 40320) + y * _F(1 / 362880)))
     p = _F(1) + y * (_F(1) + y * (_F(1 / 2) + y * (_F(1 / 6) + y * (_F(1 / 24) + y * (_F(1 / 120) + y * p)))))
     for _ in range(6):
@@ -80,7 +81,7 @@ def _log_sum(
     """One object's sum in logarithms, over the cells from `first` on that `log_error` spans."""
     terms = np.empty(len(log_error))
     log_mbh = q.log_mbh[first : first + len(terms)]
-    peak, total = -1e300, 0.0
+    peak, total, precision = -1e300, 0.0, 1 / scatter
     for entry in range(q.first_entry[i], q.first_entry[i + 1]):
         node = q.entry_node[entry]
         mean = norm + slope * q.node_offset[node]
@@ -89,14 +90,21 @@ def _log_sum(
                 continue
             log_omega = q.log_omega[q.maps[i, corner], node, first:]
             for k in range(len(terms)):
-                terms[k] = log_omega[k] + log_error[k] - 0.5 * ((log_mbh[k] - mean) / scatter) ** 2
+                terms[k] = log_omega[k] + log_error[k] - 0.5 * ((log_mbh[k] - mean) * precision) ** 2
+            greatest = -1e300
             for k in range(len(terms)):
-                term = terms[k] + q.entry_log_weight[entry]
-                if term > peak + 300:  # rescaled seldom, so that most terms are skipped or cost one exp
-                    total *= math.exp(peak - term)
-                    peak = term
-                if term > peak - 20:
-                    total += q.map_weights[i, corner] * math.exp(term - peak)
+                if terms[k] > greatest:
+                    greatest = terms[k]
+            greatest += q.entry_log_weight[entry]
+            if greatest < peak - _LOG_REACH:
+                continue
+            if greatest > peak:
+                total *= math.exp(peak - greatest)
+                peak = greatest
+            offset, row = peak - q.entry_log_weight[entry], _F(0)
+            for k in range(len(terms)):
+                row += _exp(_F(terms[k] - offset))
+            total += q.map_weights[i, corner] * row
     return peak + math.log(total)
 
 
@@ -117,7 +125,8 @@ def _sums(q: Quadrature, theta: np.ndarray, observed: np.ndarray, selected: np.n
         for k in range(cells):
             log_mbh, row = _F(q.log_mbh[k]), ridge[k]
             for lane in range(lanes):
-                row[lane] = _gaussian((log_mbh - mean[lane]) * precision[lane])
+                distance = (log_mbh - mean[lane]) * precision[lane]
+                row[lane] = _exp(_F(-0.5) * distance * distance)
 
         for position in range(q.first_by_node[node], q.first_by_node[node + 1]):
             entry = q.by_node[position]
@@ -151,6 +160,7 @@ def log_ratios(q: Quadrature, theta: np.ndarray) -> np.ndarray:
     observed, selected = np.zeros((len(q.maps), len(theta))), np.zeros((len(q.maps), len(theta)))
     _sums(q, theta, observed, selected)
     no_error = np.zeros(len(q.log_mbh))
+    all_cells = len(q.log_mbh) - len(no_error)  # a literal 0 would compile `_log_sum` a second time
     for i in range(len(q.maps)):
         for lane in range(len(theta)):
             top, bottom = observed[i, lane], selected[i, lane]
@@ -165,5 +175,5 @@ def log_ratios(q: Quadrature, theta: np.ndarray) -> np.ndarray:
             if bottom > _TRUSTED:
                 observed[i, lane] -= math.log(bottom)
             else:
-                observed[i, lane] -= _log_sum(q, i, slope, norm, scatter, np.int64(0), no_error)
+                observed[i, lane] -= _log_sum(q, i, slope, norm, scatter, all_cells, no_error)
     return observed

@@ -135,4 +135,4 @@ class RecoveryJob(Job[RecoverySettings]):
     @cached_property
     def _selection(self) -> Selection:
         arrays: dict[str, Any] = dict(self.prepared)
-        return Selection(**arrays | {"label": str(arrays["label"])})
+        return Selection(label=str(arrays.pop("label")), **arrays)

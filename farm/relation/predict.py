@@ -80,6 +80,12 @@ class Prediction:
             return math.nan
         return float(self.count(self.relation.slope, self.relation.norm, self.relation.scatter))
 
+    @property
+    def has_permitted_region(self) -> bool:
+        """Li gives a range of acceptable counts for JDEEP alone."""
+        has_range = self.survey == "jdeep" or "n_obs" in self.settings.counts.model_fields_set
+        return has_range and not self.settings.population.flat
+
     def count(self, slope: Any, norm: Any, scatter: Any) -> np.ndarray:
         """`n_obs` for other relations. The arguments broadcast."""
         theta = np.stack(np.broadcast_arrays(slope, norm, scatter), axis=-1)
@@ -126,11 +132,11 @@ class Prediction:
         )
 
     def to_xarray(self) -> xr.Dataset:
-        """The distribution, the observed relation and, given a mass function, the permitted region."""
+        """The distribution, the observed relation and, if there is one, the permitted region."""
         attrs = {"units": "dex", "long_name": "mean observed log M_BH"}
         dataset = self.distribution().to_dataset()
         dataset["observed_log_mbh"] = ("log_mstar", self.observed_log_mbh, attrs)
-        return dataset if self.settings.population.flat else dataset.merge(self.permitted_region())
+        return dataset.merge(self.permitted_region()) if self.has_permitted_region else dataset
 
     def mock(self, count: int) -> dict[str, np.ndarray]:
         """A catalogue of detected AGN (Li Fig. 6), in columns that `fit_relation` reads."""
@@ -164,7 +170,7 @@ class Prediction:
             **{name: getattr(relation, name) for name in ("slope", "intercept", "scatter", "norm")},
             "survey": self.survey,
             "n_obs": n_obs,
-            "permitted": low < n_obs < high if self.survey == "jdeep" and math.isfinite(n_obs) else None,
+            "permitted": low < n_obs < high if self.has_permitted_region else None,
             "log_mstar": self.log_mstar.tolist(),
             "intrinsic_log_mbh": relation.log_mbh(self.log_mstar).tolist(),
             "observed_log_mbh": self.observed_log_mbh.tolist(),

@@ -72,7 +72,7 @@ class Prior(Settings):
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """One (slope, norm, vertical scatter)."""
         for _ in range(1000):
-            tries = rng.uniform(*self.bounds.T, size=(256, 3))
+            tries = rng.uniform(self.bounds[:, 0], self.bounds[:, 1], size=(256, 3))
             kept = tries[self.log_density(tries) > -rng.standard_exponential(len(tries))]
             if len(kept):
                 return self.relations(kept[0])

@@ -25,7 +25,7 @@ def prediction_plots(prediction: Prediction) -> Iterator[Plot]:
         draw_mocks(figure.subplots(1, 2), prediction, "C0")
     yield Plot("mock", "Mock AGN in observed quantities; contours hold 68%, 95% and 99.7%.", figure)
 
-    if not prediction.settings.population.flat:
+    if prediction.has_permitted_region:
         with styled_figure(4.6, 3.4) as figure:
             draw_permitted(figure.subplots(), prediction)
         yield Plot("permitted", "Relations of this slope that give an acceptable count.", figure)

@@ -36,12 +36,13 @@ def draw_sample(axes: Axes, sample: Sample, label: str = "data") -> None:
     measured, limit = ~sample.is_limit, sample.is_limit
     if len(sample) <= _MOST_ERROR_BARS:
         errors = sample.mbh_errors[measured].T, sample.mstar_errors[measured].T
-        axes.errorbar(sample.log_mstar[measured], sample.log_mbh[measured], *errors, "none", "0.7", 0.6)
+        places = sample.log_mstar[measured], sample.log_mbh[measured]
+        axes.errorbar(*places, *errors, fmt="none", ecolor="0.7", elinewidth=0.6)
     size = 3.5 if len(sample) <= _MOST_ERROR_BARS else 1.2
     for rows, marker, name in ((measured, "o", label), (limit, "<", r"upper limit on $M_\star$")):
         if rows.any():
-            style = {"color": "0.15", "ms": size, "mew": 0, "rasterized": len(sample) > _MOST_ERROR_BARS}
-            axes.plot(sample.log_mstar[rows], sample.log_mbh[rows], marker, label=name, zorder=3, **style)
+            (points,) = axes.plot(sample.log_mstar[rows], sample.log_mbh[rows], marker, label=name, zorder=3)
+            points.set(color="0.15", ms=size, mew=0, rasterized=len(sample) > _MOST_ERROR_BARS)
 
 
 def relation_plot(fit: RelationFit) -> Plot:

@@ -130,7 +130,9 @@ def test_published_tables_give_their_numbers(reference_data, tmp_path, name, spr
     if spreadsheet:
         (path := tmp_path / "saved.csv").write_bytes(as_a_spreadsheet(name, text))
     overrides = {"mbh_error_floor": 0, "upper_limits": "as-measured"}
-    sample = read(path, method="uncorrected", overrides=overrides).sample
+    # Split at its blanks, Graham's header no longer stands over its columns, so they are named by number.
+    columns = {"log_mbh": 7, "log_mstar": 11} if spreadsheet and name.startswith("Graham") else None
+    sample = read(path, method="uncorrected", columns=columns, overrides=overrides).sample
     ours = np.column_stack([sample.log_mbh, sample.mbh_errors, sample.log_mstar, sample.mstar_errors])
     np.testing.assert_allclose(ours, TABLES[name](text))
 

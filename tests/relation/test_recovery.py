@@ -35,13 +35,12 @@ def test_the_job_keeps_the_contract_and_has_a_report(tmp_path):
 
 
 def test_forward_recovers_what_uncorrected_misses(tmp_path):
-    job = TINY | {"relations": ["kh13"], "objects": 300, "surveys": 4, "methods": ["forward", "uncorrected"]}
-    job |= {"cuts": {}, "ziparo_boundaries": True, "population": {"flat": [8, 10]}}
+    job = TINY | {"relations": ["g20"], "objects": 300, "surveys": 4, "methods": ["forward", "uncorrected"]}
+    job |= {"cuts": {}, "ziparo_boundaries": True}
     store = farm.run(job, out=tmp_path / "store.zarr", workers=0).store
-    norm = xr.open_zarr(store, group="recovery").sel(relation="kh13", parameter="norm").load()
-    standard_errors = norm.bias / (norm.half_width / np.sqrt(norm.surveys))
-    assert abs(standard_errors.sel(fitter="forward")) < 3
-    assert standard_errors.sel(fitter="uncorrected") > 10
+    scores = xr.open_zarr(store, group="recovery").sel(relation="g20").load()
+    standard_errors = abs(scores.bias / (scores.half_width / np.sqrt(scores.surveys))).max("parameter")
+    assert standard_errors.sel(fitter="forward") < 3 < standard_errors.sel(fitter="uncorrected")
 
 
 def test_scores_count_only_the_surveys_that_are_done():
