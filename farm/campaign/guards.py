@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from farm.errors import RunError
+from farm.errors import InputError, RunError
 from farm.store.files import BOOKKEEPING
 
 
@@ -18,9 +18,13 @@ def plain_disk_errors(root: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if not root.exists() and error.errno != errno.ENOSPC:
+            raise InputError(f"cannot create {root}: {error.strerror}; choose another --out") from None
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         cause = f"the disk is full ({error.strerror}); make room" if full else f"{error}; mend that"
-        raise RunError(f"cannot write {root}: {cause}, then run again. Finished blocks are kept.") from error
+        raise RunError(
+            f"work on {root} has stopped: {cause}, then run again. Finished blocks are kept."
+        ) from error
 
 
 @contextmanager

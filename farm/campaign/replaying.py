@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from farm.engine.compute import evaluate
 from farm.errors import InputError
@@ -50,7 +51,8 @@ def replay(
     stored = {name: values[within] for name, values in blocks.read(block, blocks.layout.variables).items()}
     state, mark = int(stored.pop("status")), blocks.mark(block)
     job, cells = stored_job(opened), opened.cells(index, cube)
-    fresh = {name: values[0] for name, values in evaluate(job, blocks.layout.cube, cells).items()}
+    with threadpool_limits(1):  # as on the workers
+        fresh = {name: values[0] for name, values in evaluate(job, blocks.layout.cube, cells).items()}
     drawn = Path(figure) if figure and type(job).draw is not Job.draw else None
     if drawn:
         from farm.report.parts import save_figure, styled_figure

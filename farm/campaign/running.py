@@ -10,6 +10,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from threadpoolctl import threadpool_limits
+
 from farm.campaign.describe import describe_job
 from farm.campaign.files import Source, default_store, read_job, read_site
 from farm.campaign.guards import plain_disk_errors, signals_as_errors, temporary_folder
@@ -95,11 +97,12 @@ def stored_campaign(store: str | Path) -> tuple[Job, Manifest, Path]:
 @contextmanager
 def owning(job: Job, manifest: Manifest, root: Path) -> Iterator[Writer]:
     """Lock the store and make it this campaign's. Bad input is found before anything is written."""
-    if existing_store(root, manifest) is None:
-        job.prepared  # noqa: B018 (building it checks the input files)
-    with writing(root, create=True) as writer, plain_disk_errors(root):
-        writer.adopt(manifest, lambda: job.prepared)
-        yield writer
+    with threadpool_limits(1):  # as on the workers: sums round differently when threads share them
+        if existing_store(root, manifest) is None:
+            job.prepared  # noqa: B018 (building it checks the input files)
+        with plain_disk_errors(root), writing(root, create=True) as writer:
+            writer.adopt(manifest, lambda: job.prepared)
+            yield writer
 
 
 def carry_out(job: Job, manifest: Manifest, root: Path, options: Options) -> Status:

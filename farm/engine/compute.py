@@ -1,6 +1,7 @@
 """What a worker does with a block: compute its missing cells in batches, and write it."""
 
 import multiprocessing
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -8,7 +9,6 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +24,8 @@ _BATCH_SECONDS = 0.1
 _MOST_BATCH_CELLS = 2**15
 _FAILURES_BEFORE_DOUBT = 16
 _REASON_CHARACTERS = 300
+
+_opened = threading.local()
 
 Evaluate = Callable[[Cells], Arrays]
 
@@ -95,10 +97,12 @@ def compute_block(ticket: Ticket, cube_name: str, block: int, isolated: bool = F
     blocks.write(block, values, reasons, ticket.staging)
 
 
-@lru_cache(maxsize=1)
 def _open(ticket: Ticket) -> tuple[Store, Job]:
-    store = Store.open(ticket.root)
-    return store, stored_job(store)
+    """Each thread has its own job: a user's cluster may have several, and a job may keep buffers."""
+    if getattr(_opened, "ticket", None) != ticket:
+        store = Store.open(ticket.root)
+        _opened.campaign, _opened.ticket = (store, stored_job(store)), ticket
+    return _opened.campaign
 
 
 def _bisect(

@@ -73,6 +73,8 @@ class SlurmWorkforce:
         if blocks_left != self._blocks_left:
             self._blocks_left, self._fruitless = blocks_left, 0
         if now >= self._next_poll:
+            # Quick at first, to report a bad site file, and then sparing with the controller.
+            self._next_poll = now + min(max(1, (now - self._started) / 40), 30)
             try:
                 self._poll()
                 self._last_healthy = now
@@ -80,8 +82,6 @@ class SlurmWorkforce:
                 self._note = f"SLURM says: {error}"
                 if not workers and now - self._last_healthy > _SECONDS_TO_BEAR_REFUSALS:
                     raise RunError(self._note) from None
-            # Quick at first, to report a bad site file, and then sparing with the controller.
-            self._next_poll = time.monotonic() + min(max(1, (now - self._started) / 40), 30)
         return workers, self._note
 
     def _poll(self) -> None:
@@ -109,6 +109,7 @@ class SlurmWorkforce:
                     raise _Refusal(message) from None
                 return
             self._watched.add(str(worker.job_id))
+            self._next_poll = time.monotonic() + 1  # to submit the rest, and to see how these fare
 
     def _judge(self, job: QueuedJob, others_running: bool) -> None:
         self._fruitless += 1

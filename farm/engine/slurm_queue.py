@@ -17,7 +17,7 @@ _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAI
 _ENDED |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 # Reasons for which a job waits for ever, from squeue(1). Limits on a user's total do pass.
 _HOPELESS = re.compile(
-    r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
+    r"Partition(TimeLimit|Config)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
     r"|(Assoc|QOS)(Max\w*Per(Job|Node)\w*|Min\w*)|MaxMemPerLimit"
 )
 
