@@ -43,7 +43,9 @@ def judge(image: np.ndarray, fits: Sequence[SceneFit], size_floor_arcsec: float)
     if "quasar_mag" in best.samples:  # the other two tests tell a host from a quasar
         gain, fraction = mismatch_gain(image - best.model_image, best.variance, best.hostless.image)
         passed["mismatch"] = gain == 0 or delta_chi2 > MISMATCH_MARGIN * gain
-        passed["size"] = best.percentiles["r_minor_arcsec"][1] > MIN_SIZE_RATIO * size_floor_arcsec
+        # Δχ² is the best fit's, which may be a narrow spike that the posterior's bulk is far from.
+        minor_arcsec = min(best.percentiles["r_minor_arcsec"][1], best.best["r_minor_arcsec"])
+        passed["size"] = minor_arcsec > MIN_SIZE_RATIO * size_floor_arcsec
     return Detection(float(delta_chi2), gain, fraction, [test for test, ok in passed.items() if not ok])
 
 

@@ -94,7 +94,7 @@ def _array_plane(source: Any, role: str) -> Plane:
 def _file_planes(hdus: Any, path: Path, wanted: str | None, role: str) -> list[Plane]:
     planes, cubes = [], []
     for number, hdu in enumerate(hdus):
-        shape = hdu.shape if hdu.is_image else ()
+        shape: Any = hdu.shape if hdu.is_image else ()
         if len(shape) < 2 or 0 in shape or wanted not in (None, hdu.name.upper(), str(number)):
             continue
         if max(shape[:-2], default=1) > 1:

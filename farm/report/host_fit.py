@@ -32,7 +32,8 @@ def fit_figure(fit: HostFit) -> Figure:
     used = np.isfinite(best.variance)
     noise = np.sqrt(np.nanmedian(fit.stamp.variance))
     data, model = (fit.stamp.image - best.sky) / noise, (best.model_image - best.sky) / noise
-    light = AsinhNorm(3, -3, max(np.nanmax(model), 10))
+    peak = max(np.nanmax(model), 10)
+    light = AsinhNorm(3, -3, peak)
     panels = {
         "Data": (data, light, "magma"),
         "Model": (model, light, "magma"),
@@ -53,7 +54,7 @@ def fit_figure(fit: HostFit) -> Figure:
             ax.set(title=title, xlabel="arcsec")
             ax.tick_params(labelleft=ax is axes[0])
         axes[0].set_ylabel("arcsec")
-        ticks = [0, *10.0 ** np.arange(1, np.log10(light.vmax))]
+        ticks = [0, *10.0 ** np.arange(1, np.log10(peak))]
         left, right = figure.add_subplot(grid[1, :3]), figure.add_subplot(grid[1, 3])
         figure.colorbar(pictures[0], left, orientation="horizontal", label="Light / sky noise", ticks=ticks)
         figure.colorbar(pictures[3], right, orientation="horizontal", label="Residual / error")

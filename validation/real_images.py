@@ -1,0 +1,224 @@
+"""`fit-host` on real files, under a mismatched PSF, and on scenes whose truth is known.
+
+Writes the tables of docs/agreement/real-images.md. All but the coverage table need FARM_REFERENCE_DATA.
+"""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from astropy.io import fits
+from threadpoolctl import threadpool_limits
+
+import farm
+from tests.imaging.brute_force import host_image, point_image, sersic_pixels
+from tests.imaging.observations import airy_camera, njy, observe, webb_camera
+from validation.harness import arguments, write_table
+
+GALFIT_INDICES = (0.5, 1.0, 3.1, 4.0, 6.5)
+
+
+def j0005(data, added_host=False, star_weights=True):
+    """The HST quasar with its own star, bare or with a 21.5 mag, 0.19″ disc added."""
+    folder = data / "images/J0005-0006_hst"
+    image, star = (fits.getdata(folder / f"sci_{name}.fits").astype(float) for name in ("J0005-0006", "psf"))
+    if added_host:
+        # The star is 0.2 pixels from (32, 32), which the crop makes its middle.
+        image += 10 ** (-0.4 * (21.5 - 25.946)) * host_image(
+            image.shape, star[1:, 1:], 1, 64, 64, 0.19 / 0.06
+        )
+    psf_weight = folder / "ivm_psf.fits" if star_weights else None
+    weight = folder / "ivm_J0005-0006.fits"
+    return farm.fit_host(
+        image, star, weight=weight, psf_weight=psf_weight, zeropoint=25.946, pixel_scale=0.06
+    )
+
+
+def ceers(data, quasar_mag=None, **options):
+    """The CEERS galaxy in F356W, alone or with a quasar at its centre."""
+    folder, zeropoint = data / "images/ceers_10735", 27.462
+    image, error = (fits.getdata(folder / f"f356w{part}.fits").astype(float) for part in ("", "_err"))
+    psf = fits.getdata(data / "psf/ceers_hybrid_F356W.fits").astype(float)
+    if quasar_mag is not None:
+        image += 10 ** (-0.4 * (quasar_mag - zeropoint)) * point_image(image.shape, psf, 1, 53.6, 50.2)
+    options = {"zeropoint": zeropoint, "pixel_scale": 0.04, "quasar": quasar_mag is not None, **options}
+    return farm.fit_host(image, psf, error=error, **options)
+
+
+def real_files(data):
+    runs = {
+        "J0005-0006": j0005(data),
+        "J0005-0006, without the star's weights": j0005(data, star_weights=False),
+        "J0005-0006 + 21.5 mag host": j0005(data, added_host=True),
+        "CEERS 10735": ceers(data),
+        "CEERS 10735 + 22 mag quasar": ceers(data, 22),
+    }
+    return [
+        {
+            "image": name,
+            "host": fit.host_mag if fit.host_detected else f"> {fit.host_mag_limit:.2f}",
+            "quasar": fit.quasar_mag and round(fit.quasar_mag[1], 2),
+            "Δχ²": round(fit.delta_chi2),
+            "G": round(fit.mismatch_gain),
+            "failed": fit.failed_tests,
+            "noise factor": round(fit.noise_factor, 2),
+            "flags": fit.flags,
+        }
+        for name, fit in runs.items()
+    ]
+
+
+def galfit(data):
+    """GALFIT's noiseless images, with one bright pixel for a PSF."""
+    rows = []
+    for index in GALFIT_INDICES:
+        path = data / f"images/galfit_sersic/gfsim_n{index}.fits.gz"
+        image = fits.getdata(path)
+        error = np.sqrt(1e-5 + 1e-3 * image)
+        exact = 10 ** (-0.4 * (21.72 - 26.2303)) * sersic_pixels((2, 2), 0.5, 0.5, 6.3, 0.82, 25.35, index)
+        options = {"pixel_scale": 0.06, "sersic_index": index, "quasar": False, "min_ess": 400}
+        fit = farm.fit_host(path, np.pad([[1.0]], 4), error=error, **options)
+        rows.append(
+            {
+                "n": index,
+                "mag − 21.72": round(fit.host_mag[1] - 21.72, 4),
+                "size error (%)": round(100 * (fit.r_eff_arcsec[1] / 0.06 / 6.3 - 1), 2),
+                "axis ratio": round(fit.axis_ratio[1], 3),
+                "angle": round(fit.position_angle[1], 2),
+                "GALFIT's central four pixels / exact": round(image[63:65, 63:65].sum() / exact.sum(), 4),
+            }
+        )
+    return rows
+
+
+def clumpy_host(camera, shape, xy, mag, rng):
+    """A disc of 0.16″ ± 0.2 dex and index 0.7–2.5, with up to 30% of its light in three clumps."""
+    size, share = 0.16 * 10 ** rng.normal(0, 0.2), rng.uniform(0, 0.3)
+    form = {
+        "axis_ratio": rng.uniform(0.35, 1),
+        "angle_deg": rng.uniform(0, 180),
+        "index": rng.uniform(0.7, 2.5),
+    }
+    light = (1 - share) * camera.draw(shape, xy, None, mag, size, **form)
+    for offset in rng.normal(0, 0.7 * size / camera.pixel_scale, (3, 2)):
+        light += share / 3 * camera.draw(shape, xy + offset, mag)
+    return light
+
+
+def mismatched_fit(data, quasar_mag, host_mag, rng, sky="corner", star="centre"):
+    """A scene made with one WebbPSF model and fitted with another."""
+    camera, shape = webb_camera(data, f"F356W_os4_{sky}", 2), (101, 101)
+    xy = 50 + rng.uniform(-0.5, 0.5, 2)
+    light = camera.draw(shape, xy, quasar_mag)
+    if host_mag is not None:
+        light += clumpy_host(camera, shape, xy, host_mag, rng)
+    image, error = observe(light, rng)
+    psf = data / f"psf/webbpsf090_F356W_os4_{star}.fits"
+    return farm.fit_host(image, psf, error=error, zeropoint=31.4, pixel_scale=camera.pixel_scale, min_ess=400)
+
+
+def mismatch(data, count=20):
+    rng, rows = np.random.default_rng(1), []
+    for sky, star, quasar_mag, host_mags in [
+        ("corner", "centre", 19.5, None),
+        ("corner", "centre", 22, None),
+        ("corner", "centre", 22, (23, 25)),
+        ("corner", "centre", 22, (25, 27)),
+        ("centre", "corner", 22, (25, 27)),
+        ("centre", "centre", 22, None),
+        ("centre", "centre", 22, (27, 29)),
+    ]:
+        truths = np.linspace(*host_mags, 2 * count) if host_mags else [None] * count
+        runs = [(truth, mismatched_fit(data, quasar_mag, truth, rng, sky, star)) for truth in truths]
+        limits = [(truth or np.inf) > fit.host_mag_limit for truth, fit in runs if not fit.host_detected]
+        rows.append(
+            {
+                "sky / star": f"{sky} / {star}",
+                "quasar": quasar_mag,
+                "host": "{}–{}".format(*host_mags) if host_mags else "none",
+                "scenes": len(runs),
+                "detected": len(runs) - len(limits),
+                "psf_mismatch": sum("psf_mismatch" in fit.flags for _, fit in runs),
+                "unconverged": sum("unconverged" in fit.flags for _, fit in runs),
+                "limits that hold": f"{sum(limits)} of {len(limits)}" if host_mags else None,
+            }
+        )
+    return rows
+
+
+@dataclass(frozen=True)
+class Case:
+    """Scenes of a disc under a 22 mag quasar, each at its own sub-pixel position, angle and offset."""
+
+    name: str
+    shape: tuple[int, int] = (91, 91)
+    host_mag: float = 23.5
+    r_eff_arcsec: float = 0.17
+    index: float = 1.0
+    fwhm_arcsec: float = 0.12
+    blur_pixels: float = 0.0
+    nan_share: float = 0.0
+    neighbour: bool = False
+
+
+CASES = [
+    Case("compact, odd", host_mag=23, r_eff_arcsec=0.07),
+    Case("large, even", (128, 128), r_eff_arcsec=0.45),
+    Case("undersampled PSF, non-square", (80, 101), host_mag=24, r_eff_arcsec=0.1, fwhm_arcsec=0.04),
+    Case("5% NaN, neighbour at 0.9″", (101, 90), nan_share=0.05, neighbour=True),
+    Case("n = 4", host_mag=23, r_eff_arcsec=0.25, index=4),
+    Case("correlated noise", (121, 121), blur_pixels=0.6),
+    Case("correlated noise, compact", (121, 121), host_mag=22.5, r_eff_arcsec=0.08, blur_pixels=0.6),
+]
+
+
+def known_scene_fit(case, camera, rng):
+    xy = (np.array(case.shape[::-1]) - 1) / 2 + rng.uniform(-2, 2, 2)
+    form = {"axis_ratio": rng.uniform(0.6, 0.9), "angle_deg": rng.uniform(0, 180), "index": case.index}
+    light = camera.draw(case.shape, xy, 22, case.host_mag, case.r_eff_arcsec, rng.uniform(-1, 1, 2), **form)
+    if case.neighbour:
+        light += camera.draw(case.shape, xy + np.array([20, 21]), host_mag=25, r_eff_arcsec=0.08)
+    image, error = observe(light, rng, case.blur_pixels)
+    image[rng.random(case.shape) < case.nan_share] = np.nan
+    # In nJy, in MJy/sr or in counts, above some sky.
+    zeropoint = rng.choice([31.4, 28.016, 25.0])
+    unit = njy(zeropoint)
+    options = {**camera.options, "zeropoint": zeropoint, "sersic_index": case.index, "min_ess": 400}
+    return farm.fit_host((image + 0.5) / unit, camera.psf, error=error / unit, **options)
+
+
+def coverage(count=100, cases=CASES):
+    rows = []
+    for case in cases:
+        camera, rng = airy_camera(case.fwhm_arcsec), np.random.default_rng(CASES.index(case))
+        runs = [known_scene_fit(case, camera, rng) for _ in range(count)]
+        (low, middle, high), sizes = (
+            np.array([getattr(fit, key) for fit in runs]).T for key in ("host_mag", "r_eff_arcsec")
+        )
+        rows.append(
+            {
+                "scenes": case.name,
+                "error (mag)": round(np.median(high - low) / 2, 4),
+                "bias (mag)": round(np.mean(middle) - case.host_mag, 4),
+                "scatter (mag)": round(np.std(middle), 4),
+                "magnitude covered": np.mean((low < case.host_mag) & (case.host_mag < high)),
+                "size covered": np.mean((sizes[0] < case.r_eff_arcsec) & (case.r_eff_arcsec < sizes[2])),
+                "noise factor": round(np.mean([fit.noise_factor for fit in runs]), 2),
+                "flagged": sum(bool(fit.flags) for fit in runs),
+            }
+        )
+    return rows
+
+
+def main():
+    args = arguments(__doc__)
+    with threadpool_limits(1):
+        if folder := os.environ.get("FARM_REFERENCE_DATA"):
+            for study in (real_files, galfit, mismatch):
+                write_table(args.out / f"real_images_{study.__name__}.md", study(Path(folder)))
+        write_table(args.out / "real_images_coverage.md", coverage())
+
+
+if __name__ == "__main__":
+    main()
