@@ -76,6 +76,8 @@ def _read(
     )
     theirs = {key: choices[key] for key in choices if is_store or key.startswith(("log_mbh", "noise"))}
     if is_store:
+        if choices and black_holes is None:
+            raise InputError("a store has no columns to choose; --column is then for --black-holes TABLE")
         hosts, notes = hosts_of_store(source, settings), []
     else:
         photometry = read_photometry(source, {key: choices[key] for key in choices if key not in theirs})

@@ -65,6 +65,11 @@ def test_the_comparison_with_table_3_takes_a_store(store):
     assert [rows[0]["Paper's shift"], rows[2]["Host"], rows[-1]["Host"]] == ["+0.15", "C †", "Mean of 1"]
 
 
+def test_a_choice_of_column_that_would_do_nothing_is_refused(store):
+    with pytest.raises(InputError, match="--black-holes"):
+        farm.fit_sed(store, columns=["log_mbh=Mass"])
+
+
 def test_a_folder_that_is_no_store_is_refused(tmp_path):
     with pytest.raises(InputError, match="store"):
         farm.fit_sed(tmp_path)
