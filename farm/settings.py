@@ -48,7 +48,7 @@ def round_coordinate(value: float) -> float:
 class _Spacing(Settings):
     start: float
     stop: float
-    num: int = Field(ge=1, le=MAX_AXIS_LENGTH)
+    num: int = Field(ge=1, le=100_000)
 
 
 def _expand_axis(value: Any) -> Any:
