@@ -92,9 +92,8 @@ def main():
         np.savez(scene := Path(folder) / "scene.npz", image=image, error=error, psf=psf)
         words = ["-m", "benchmarks.pysersic_peer", "--as-peer", scene, "--draws", args.draws]
         peer = json.loads(run_command(args.python, *words).output.splitlines()[-1])
-    print(
-        f"host magnitude (true 24): ours {np.round(ours.host_mag, 3)}, pysersic {np.round(peer['host_mag'], 3)}"
-    )
+    print("host magnitude (true 24): ours", np.round(ours.host_mag, 3))
+    print("host magnitude (true 24): pysersic's", np.round(peer["host_mag"], 3))
     report(f"farm.fit_host, {ours.ess:.0f} effective samples", seconds, "CPU s")
     report(f"pysersic, {peer['ess']:.0f} effective samples", peer["seconds"], "CPU s")
     ratio = ours.ess / seconds / (peer["ess"] / peer["seconds"])

@@ -57,7 +57,7 @@ def real_files(data):
     return [
         {
             "image": name,
-            "host": fit.host_mag if fit.host_detected else f"> {fit.host_mag_limit:.2f}",
+            "host": f"{fit.host_mag[1]:.3f}" if fit.host_detected else f"> {fit.host_mag_limit:.2f}",
             "quasar": fit.quasar_mag and round(fit.quasar_mag[1], 2),
             "Δχ²": round(fit.delta_chi2),
             "G": round(fit.mismatch_gain),
@@ -70,23 +70,22 @@ def real_files(data):
 
 
 def galfit(data):
-    """GALFIT's noiseless images, with one bright pixel for a PSF."""
+    """GALFIT's noiseless images, with one bright pixel for a PSF; then exact pixels for the steepest."""
+    images = [("GALFIT", n, data / f"images/galfit_sersic/gfsim_n{n}.fits.gz") for n in GALFIT_INDICES]
+    exact = sersic_pixels((128, 128), 63.5, 63.5, 6.3, 0.82, 25.35, 6.5) * 10 ** (-0.4 * (21.72 - 26.2303))
     rows = []
-    for index in GALFIT_INDICES:
-        path = data / f"images/galfit_sersic/gfsim_n{index}.fits.gz"
-        image = fits.getdata(path)
-        error = np.sqrt(1e-5 + 1e-3 * image)
-        exact = 10 ** (-0.4 * (21.72 - 26.2303)) * sersic_pixels((2, 2), 0.5, 0.5, 6.3, 0.82, 25.35, index)
-        options = {"pixel_scale": 0.06, "sersic_index": index, "quasar": False, "min_ess": 400}
-        fit = farm.fit_host(path, np.pad([[1.0]], 4), error=error, **options)
+    for name, index, image in [*images, ("exact integrals", 6.5, exact)]:
+        error = np.sqrt(1e-5 + 1e-3 * (fits.getdata(image) if name == "GALFIT" else image))
+        options = {"zeropoint": 26.2303, "pixel_scale": 0.06, "sersic_index": index, "min_ess": 400}
+        fit = farm.fit_host(image, np.pad([[1.0]], 4), error=error, quasar=False, **options)
         rows.append(
             {
+                "image": name,
                 "n": index,
                 "mag − 21.72": round(fit.host_mag[1] - 21.72, 4),
                 "size error (%)": round(100 * (fit.r_eff_arcsec[1] / 0.06 / 6.3 - 1), 2),
                 "axis ratio": round(fit.axis_ratio[1], 3),
                 "angle": round(fit.position_angle[1], 2),
-                "GALFIT's central four pixels / exact": round(image[63:65, 63:65].sum() / exact.sum(), 4),
             }
         )
     return rows

@@ -21,6 +21,8 @@ from farm.inputs.psf import Psf, read_psf
 MAX_PSFS = 100
 #: Finer PSFs are binned to this; it resolves F070W on NIRCam's long-wave pixels.
 _MAX_OVERSAMPLING = 6
+#: For an image with no PSF. An odd number would end the band on a peak of the pixel's response.
+_UNBLURRED_OVERSAMPLING = 8
 #: The most fits that are made while the neighbours' mask and the noise settle.
 _ROUNDS = 3
 #: The paper's three pixels of 0.031″; coarser images keep the three pixels.
@@ -125,7 +127,7 @@ def _sampled(psf: Psf, pixel_scale_arcsec: float) -> tuple[SampledPsf, tuple[flo
     """
     ratio = pixel_scale_arcsec / psf.pixel_scale_arcsec
     if ratio >= 1 and psf.image.max() > 0.999:  # one bright sample stands for no blur but the pixels' own
-        return SampledPsf(np.ones((1, 1)), _MAX_OVERSAMPLING), (0.0, 0.0)
+        return SampledPsf(np.ones((1, 1)), _UNBLURRED_OVERSAMPLING), (0.0, 0.0)
     oversampling = min(max(math.ceil(ratio - 0.05), 1), _MAX_OVERSAMPLING)
     x, y = psf.centre
     fine = replace(psf, centre=(round(x), round(y))).resampled(pixel_scale_arcsec / oversampling)

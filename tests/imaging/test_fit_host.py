@@ -232,6 +232,18 @@ def test_a_mismatched_psf_is_flagged_and_fakes_no_host(reference_data, quasar_ma
     assert "psf_mismatch" in result.flags
 
 
+def test_a_galfit_image_through_the_command(reference_data, tmp_path):
+    fits.writeto(tmp_path / "error.fits", np.full((128, 128), 0.002))
+    fits.writeto(tmp_path / "psf.fits", np.pad([[1.0]], 4))
+    words = ["--error", "error.fits", "--psf", "psf.fits", "--pixel-scale", 0.06, "--sersic-index", 4]
+    image = reference_data / "images/galfit_sersic/gfsim_n4.0.fits.gz"
+    result = farm_json("fit-host", image, *words, "--no-quasar", cwd=tmp_path)
+    assert result["host_mag"][1] == pytest.approx(21.72, abs=0.01)
+    assert result["r_eff_arcsec"][1] == pytest.approx(6.3 * 0.06, rel=0.01)
+    assert (result["host_x"][1], result["host_y"][1]) == pytest.approx((64.5, 64.5), abs=0.02)
+
+
+@pytest.mark.validate
 def test_galfits_images_are_recovered(reference_data):
     for row in real_images.galfit(reference_data):
         assert abs(row["mag − 21.72"]) < 0.01, row
