@@ -1,9 +1,11 @@
 """Fit a point source and a Sérsic host to a scene (Berger et al. §2.3)."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from farm.imaging import parameters as p
-from farm.imaging.likelihood import DETAILS, Likelihood, Quadrature
+from farm.imaging.likelihood import DETAILS, Detail, Likelihood, Quadrature
 from farm.imaging.model import Model, Pixels
 from farm.imaging.modes import Mode, descend, scan, settle
 from farm.imaging.point_source import brightest_position, fit_hostless, fit_sky_alone, in_scene_units
@@ -18,7 +20,10 @@ _WORST_CHI2_ERROR = 1.0
 _CHECKS = 5
 #: A draw this much better than the best fit belongs to a mode that the search missed.
 _MISSED_CHI2 = 2.0
-_MAX_ATTEMPTS = 6
+_MAX_ATTEMPTS = 7
+_PLAIN_SIGNAL_TO_NOISE, _RADII_OF_A_KNOWN_HOST = 8.0, 4.0
+#: A quasar whose position is less certain than this is drawn afresh for every proposal.
+_FIRM_POSITION_PIXELS = 0.15
 
 
 def fit_point_source(
@@ -48,14 +53,13 @@ def fit_scene(scene: Scene, options: FitOptions, rng: np.random.Generator) -> Sc
     guess[[p.X, p.Y, p.INDEX]] = *position, 1.5
     model = Model(pixels, box)
 
-    quadrature = Quadrature(model, DETAILS[0])
-    likelihood, modes = _search(quadrature, np.clip(guess, box.low, box.high), rng)
-    pool, likelihood, accurate = _explore(quadrature, likelihood, modes, rng)
+    likelihood, modes = _search(model, np.clip(guess, box.low, box.high), rng)
+    pool, likelihood, accurate = _explore(likelihood, modes, rng)
     chain = (paper_chain if options.sampler == "paper" else independence_chain)(pool, options.min_ess)
 
     best, weights, frame = likelihood.anchor, likelihood.weights, pixels.frame
     if pool.chi2.min() < likelihood.anchor_chi2 - _MISSED_CHI2:
-        rival = settle(quadrature, weights, pool.points[[pool.chi2.argmin()]])[0]
+        rival = settle(likelihood.quadrature, weights, pool.points[[pool.chi2.argmin()]])[0]
         best = min(best, rival.anchor, key=lambda drawn: drawn.chi2(weights))
     if options.quasar:
         hostless = fit_hostless(pixels, weights, position, max_offset, options.sky)
@@ -84,44 +88,61 @@ def fit_scene(scene: Scene, options: FitOptions, rng: np.random.Generator) -> Sc
     )
 
 
-def _search(
-    quadrature: Quadrature, guess: np.ndarray, rng: np.random.Generator
-) -> tuple[Likelihood, list[Mode]]:
+def _search(model: Model, guess: np.ndarray, rng: np.random.Generator) -> tuple[Likelihood, list[Mode]]:
     """Find the modes roughly, freeze the PSF star's noise at the best of them, and find them again."""
-    model = quadrature.model
+    quadrature = Quadrature(model, DETAILS[0])
     rough = Likelihood(quadrature, model.weights(guess), model.draw(guess, slopes=True))
-    starts = np.array([mode.point for mode in descend(rough, scan(rough, rng))])
+    modes = descend(rough, scan(rough, rng))
+    if detail := _detail_for(modes, model):
+        quadrature = Quadrature(model, detail)
+    starts = np.array([mode.point for mode in modes])
     return settle(quadrature, model.weights(starts[0]), starts)
 
 
+def _detail_for(modes: list[Mode], model: Model) -> Detail | None:
+    """A quadrature that need not serve the whole prior, if the host is plainly there and small."""
+    points = np.array([mode.point for mode in modes])
+    errors = np.sqrt([np.diag(mode.covariance) for mode in modes])
+    if np.any(points[:, p.HOST_FLUX] < _PLAIN_SIGNAL_TO_NOISE * errors[:, p.HOST_FLUX]):
+        return None
+    largest = np.max((points + 3 * errors)[:, [p.A, p.B]] * np.sqrt(np.maximum(points[:, [p.INDEX]], 1)))
+    reach = _RADII_OF_A_KNOWN_HOST * largest / model.box.high[p.A]
+    return replace(DETAILS[0], reach=reach) if reach < 0.85 * DETAILS[0].reach else None
+
+
 def _explore(
-    quadrature: Quadrature, likelihood: Likelihood, modes: list[Mode], rng: np.random.Generator
+    likelihood: Likelihood, modes: list[Mode], rng: np.random.Generator
 ) -> tuple[Pool, Likelihood, bool]:
     """Warm a pool up, making the likelihood finer until it matches the exact one where the posterior lies.
 
     Also gives the likelihood anchored on the best fit, and whether the match was reached.
     """
-    model, weights = quadrature.model, likelihood.weights
-    level, moving = 0, False
+    model, weights, quadrature = likelihood.model, likelihood.weights, likelihood.quadrature
+    finer = [detail for detail in DETAILS if detail.reach > quadrature.detail.reach]
+    moving = np.diag(modes[0].covariance)[p.QUASAR_POSITION].max() > _FIRM_POSITION_PIXELS**2
     for _ in range(_MAX_ATTEMPTS):
         sampled = likelihood
         if moving:
-            sampled = Likelihood(Quadrature(model, DETAILS[level], moving=True), weights, likelihood.anchor)
+            sampled = Likelihood(
+                Quadrature(model, quadrature.detail, moving=True), weights, likelihood.anchor
+            )
         pool = Pool(sampled, modes, rng)
         pool.warm_up()
         of_quadrature, of_shift = sampled.errors(pool.points[pool.choose(_CHECKS)])
         error = np.std(of_quadrature + of_shift, ddof=1)
-        missed = pool.chi2.min() < likelihood.anchor_chi2 - 5 * _MISSED_CHI2
-        if error < _CHI2_ERROR and not missed:
+        starts = [mode.point for mode in modes]
+        if pool.chi2.min() < likelihood.anchor_chi2 - 5 * _MISSED_CHI2:
+            starts.insert(0, pool.points[pool.chi2.argmin()])
+            if error > _WORST_CHI2_ERROR and finer:
+                quadrature = Quadrature(model, finer.pop(0))
+        elif error < _CHI2_ERROR:
             break
-        if not missed:
-            if np.std(of_shift) > np.std(of_quadrature):
-                moving = True
-                continue
-            if level + 1 == len(DETAILS):
-                break
-            level += 1
-            quadrature = Quadrature(model, DETAILS[level])
-        starts = [pool.points[pool.chi2.argmin()]] * bool(missed) + [mode.point for mode in modes]
+        elif np.std(of_shift) > np.std(of_quadrature):
+            moving = True
+            continue
+        elif finer:
+            quadrature = Quadrature(model, finer.pop(0))
+        else:
+            break
         likelihood, modes = settle(quadrature, weights, np.array(starts))
     return pool, likelihood, bool(error < _WORST_CHI2_ERROR)

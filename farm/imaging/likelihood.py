@@ -29,7 +29,7 @@ class Detail:
 
 
 DETAILS = (Detail(2.2, 8, 1e-2), Detail(3.5, 20, 3e-3), Detail(8, 64, EXACT_BAND_LOSS))
-_MIN_REACH_PIXELS = 24
+_MIN_REACH_PIXELS = 27
 _CACHE_PIXELS = 2**16
 
 
@@ -57,7 +57,7 @@ class Quadrature:
     """The rows and columns that stand for the image. With `moving`, the quasar can be drawn on them too."""
 
     def __init__(self, model: Model, detail: Detail, moving: bool = False) -> None:
-        self.model, self.moving = model, moving
+        self.model, self.detail, self.moving = model, detail, moving
         pixels, offset = model.pixels, model.box.high[p.X]
         extent = max(detail.reach * model.box.high[p.A], _MIN_REACH_PIXELS)
         reach = min(extent + offset, model.reach + 1)
@@ -89,6 +89,7 @@ class Likelihood:
     """
 
     def __init__(self, quadrature: Quadrature, weights: np.ndarray, anchor: Drawn) -> None:
+        self.quadrature = quadrature
         self.model = model = quadrature.model
         self.weights, self.anchor, self.moving = weights, anchor, quadrature.moving
         self._renderer = quadrature.renderer
@@ -175,7 +176,7 @@ class Likelihood:
         return self.chi2_of(*self.quadratic(points), self.amplitudes(points))
 
     def errors(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """This χ² less the exact one, as the part due to the quadrature and that due to the quasar's shift."""
+        """This χ² less the exact one: the quadrature's part, and that of the quasar's shift."""
         exact, shifted = np.empty((2, len(points)))
         for i, (point, amplitudes) in enumerate(zip(points, self.amplitudes(points), strict=True)):
             drawn = self.model.draw(point)

@@ -25,13 +25,14 @@ class Pixels:
         image, variance = np.asarray(scene.image, float), np.asarray(scene.variance, float)
         if image.ndim != 2 or variance.shape != image.shape:
             raise InputError(
-                f"the image is {image.shape} and its variance {variance.shape}; give two 2-D arrays of one shape"
+                f"the image is {image.shape} and its variance {variance.shape}; both must be 2-D and alike"
             )
         self.good = np.isfinite(image) & np.isfinite(variance) & (variance > 0)
         if self.good.sum() < _MIN_PIXELS:
             raise InputError(f"only {self.good.sum()} pixels are not masked; a fit needs {_MIN_PIXELS}")
         unit = float(np.sqrt(np.median(variance[self.good])))
-        centre = scene.centre or ((image.shape[1] - 1) / 2, (image.shape[0] - 1) / 2)
+        middle = (image.shape[1] - 1) / 2, (image.shape[0] - 1) / 2
+        centre = middle if scene.centre is None else scene.centre
         self.frame = p.Frame(centre, scene.pixel_scale_arcsec, unit, scene.zeropoint - 2.5 * np.log10(unit))
         self.image = np.where(self.good, image / unit, 0)
         self.variance = np.where(self.good, variance / unit**2, np.inf)

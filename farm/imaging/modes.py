@@ -9,7 +9,7 @@ from farm.imaging.amplitudes import solve_bounded
 from farm.imaging.likelihood import Likelihood, Quadrature
 
 #: A mode this far above the best in χ² holds no posterior mass.
-RIVAL_CHI2 = 30.0
+_RIVAL_CHI2 = 30.0
 _SCAN_DRAWS, _STARTS = 96, 3
 _MAX_STEPS, _MAX_ANCHORS = 40, 12
 _CHI2_TOLERANCE = 0.05
@@ -43,7 +43,7 @@ def _amplitude_bounds(likelihood: Likelihood, count: int) -> tuple[np.ndarray, n
 
 
 def _place(likelihood: Likelihood, points: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
-    """Points with these amplitudes. A quasar that has faded must not be flung by its slopes' amplitudes."""
+    """Points with these amplitudes. The slopes must not fling a quasar that has faded."""
     box, anchor = likelihood.model.box, likelihood.anchor.point[p.QUASAR_POSITION]
     points = likelihood.with_amplitudes(points, amplitudes)
     near = np.clip(points[:, p.QUASAR_POSITION], anchor - _MAX_SHIFT_PIXELS, anchor + _MAX_SHIFT_PIXELS)
@@ -60,7 +60,7 @@ def _moved(points: np.ndarray, steps: np.ndarray) -> np.ndarray:
 
 
 def _linearise(likelihood: Likelihood, points: np.ndarray) -> tuple[np.ndarray, ...]:
-    """With the best amplitudes: χ², those amplitudes, and Gauss-Newton's equations for a step in everything."""
+    """χ² at the best amplitudes, those amplitudes, and Gauss-Newton's equations for a step in everything."""
     n = len(likelihood.nonlinear)
     stencil = _moved(points[:, None], _DIFFERENCE * np.vstack([np.eye(n), np.zeros(n), -np.eye(n)]))
     images, overlaps = likelihood.draw(stencil.reshape(-1, p.COUNT))
@@ -102,7 +102,7 @@ def descend(likelihood: Likelihood, starts: np.ndarray) -> list[Mode]:
         )
         steps = solve_bounded(damped, downhill, rooms[0], rooms[1])
         gain = np.vecdot(steps, 2 * downhill - np.vecdot(gram, steps[:, None]))
-        going &= (gain > _CHI2_TOLERANCE) & (chi2 - 30 * gain < chi2.min() + RIVAL_CHI2)
+        going &= (gain > _CHI2_TOLERANCE) & (chi2 - 30 * gain < chi2.min() + _RIVAL_CHI2)
         going &= ~_duplicates(points, chi2)
         if not going.any():
             break
@@ -111,11 +111,14 @@ def descend(likelihood: Likelihood, starts: np.ndarray) -> list[Mode]:
         result = _linearise(likelihood, trial)
         quality = (chi2[rows] - result[0]) / gain[rows]
         damping[rows] *= np.where(quality > 0.6, 0.2, np.where(quality > 0.25, 1, 8))
-        for kept, new in zip((points, *state), (trial, *result), strict=True):
-            kept[rows[quality > 0]] = new[quality > 0]
+        for old, new in zip((points, *state), (trial, *result), strict=True):
+            old[rows[quality > 0]] = new[quality > 0]
     points = _place(likelihood, points, amplitudes)
     points[:, logarithmic] = np.clip(points[:, logarithmic], box.low[logarithmic], box.high[logarithmic])
-    distinct = [i for i in np.argsort(chi2) if not _duplicates(points, chi2)[i]]
+    # χ² is less exact the farther it is from the anchor's.
+    rival = chi2 < chi2.min() + _RIVAL_CHI2 + 0.05 * abs(likelihood.anchor_chi2 - chi2.min())
+    kept = rival & ~_duplicates(points, chi2)
+    distinct = [i for i in np.argsort(chi2) if kept[i]]
     return [
         Mode(points[i], chi2[i], _covariance(likelihood, points[i], gram[i], downhill[i])) for i in distinct
     ]
@@ -172,13 +175,12 @@ def scan(likelihood: Likelihood, rng: np.random.Generator) -> np.ndarray:
 
 
 def settle(quadrature: Quadrature, weights: np.ndarray, starts: np.ndarray) -> tuple[Likelihood, list[Mode]]:
-    """Anchor the likelihood on the first start and descend, again and again until the anchor is the best fit."""
+    """Anchor the likelihood on the first start and descend, until the anchor is the best fit."""
     model = quadrature.model
     likelihood = Likelihood(quadrature, weights, model.draw(starts[0], slopes=True))
     for _ in range(_MAX_ANCHORS):
         modes = descend(likelihood, starts)
         promised = likelihood.anchor_chi2 - modes[0].chi2
-        modes = [mode for mode in modes if mode.chi2 < modes[0].chi2 + RIVAL_CHI2 + 0.05 * abs(promised)]
         if promised < 6 * _CHI2_TOLERANCE:
             break
         starts = np.array([mode.point for mode in modes])

@@ -57,7 +57,7 @@ class PointSpread:
         self._sub_pixels = np.arange(count) - (count - 1) / 2
 
     def _taps(self, offset: float, axis: int) -> tuple[int, np.ndarray, np.ndarray]:
-        """For the pixel at `offset` from the source: its first sample, their weights and the weights' slopes."""
+        """The first sample in the pixel at `offset` from the source, and all its weights and slopes."""
         centre = offset * self.oversampling + (self.samples.shape[axis] - 1) / 2
         first = int(np.floor(centre + self._sub_pixels[0])) - _HALF_WIDTH + 1
         nudges = np.array([0, -1, 1]) * _SLOPE_STEP_PIXELS * self.oversampling

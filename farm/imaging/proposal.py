@@ -68,7 +68,7 @@ class Proposal:
         return self._terms(scores)[0].sum(axis=0)
 
     def refitted(self, scores: np.ndarray, log_weights: np.ndarray) -> "Proposal":
-        """Fit the mixture to weighted draws by expectation-maximisation, with one more component if they allow."""
+        """Expectation-maximisation on weighted draws, with one more component if they allow it."""
         log_weights = log_weights - log_weights.max()
         for _ in range(30):
             if weighted_count(log_weights) >= _MIN_DRAWS:

@@ -126,6 +126,14 @@ class Pool:
         return np.searchsorted(cumulative, (self.rng.random() + np.arange(count)) / count * cumulative[-1])
 
 
+class _PoolSampler(emcee.EnsembleSampler):
+    """Walkers whose coordinate is a place in a pool."""
+
+    def compute_log_prob(self, coords: np.ndarray) -> tuple[np.ndarray, None]:
+        """A look-up, without emcee's checks on each value, which cost a tenth of a fit."""
+        return self.log_prob_fn(coords[:, 0].astype(int)), None
+
+
 def _walk(pool: Pool, walkers: np.ndarray, steps: int) -> np.ndarray:
     """The walkers' places in the pool over `steps` independence moves.
 
@@ -135,9 +143,7 @@ def _walk(pool: Pool, walkers: np.ndarray, steps: int) -> np.ndarray:
     pool.extend(steps * _WALKERS)
     offers = iter(np.arange(first, len(pool.points), dtype=float).reshape(steps, _WALKERS, 1))
     move = emcee.moves.MHMove(lambda _walkers, _random: (next(offers), 0.0))
-    sampler = emcee.EnsembleSampler(
-        _WALKERS, 1, lambda places: pool.log_ratio[places[:, 0].astype(int)], moves=move, vectorize=True
-    )
+    sampler = _PoolSampler(_WALKERS, 1, pool.log_ratio.take, moves=move)
     start = _seeded(walkers[:, None].astype(float), pool.rng)
     states = sampler.sample(start, iterations=steps, store=False, skip_initial_state_check=True)
     return np.array([state.coords[:, 0].astype(int) for state in states])
@@ -162,7 +168,7 @@ def independence_chain(pool: Pool, min_ess: float) -> Chain:
 
 
 def paper_chain(pool: Pool, min_ess: float) -> Chain:
-    """128 walkers × 2000 stretch moves in every parameter (Berger et al. §2.3), less a quarter for burn-in."""
+    """128 walkers × 2000 stretch moves in every parameter (Berger et al. §2.3); a quarter is burn-in."""
     likelihood, box, free = pool.likelihood, pool.box, pool.box.free
     is_flux = np.isin(free, [p.HOST_FLUX, p.QUASAR_FLUX])
 

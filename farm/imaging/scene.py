@@ -97,7 +97,7 @@ class FitOptions:
 class FitFlag(IntFlag):
     """What makes a fit doubtful."""
 
-    #: Too few effective samples, even after running longer.
+    #: Too few effective samples, even after running longer, or a likelihood that failed its check.
     UNCONVERGED = 1
     #: The posterior is piled against an edge of the prior on that quantity.
     HOST_MAG_AT_LIMIT = 2
