@@ -128,7 +128,9 @@ def _explore(
             )
         pool = Pool(sampled, modes, rng)
         pool.warm_up()
-        of_quadrature, of_shift = sampled.errors(pool.points[pool.choose(_CHECKS)])
+        # Rivals are checked too, because an error could be what keeps the draws away from one.
+        rivals = [mode.point for mode in modes[1:] if mode.chi2 < modes[0].chi2 + 5 * _MISSED_CHI2]
+        of_quadrature, of_shift = sampled.errors(np.vstack([pool.points[pool.choose(_CHECKS)], *rivals]))
         error = np.std(of_quadrature + of_shift, ddof=1)
         starts = [mode.point for mode in modes]
         if pool.chi2.min() < likelihood.anchor_chi2 - 5 * _MISSED_CHI2:

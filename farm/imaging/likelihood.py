@@ -30,6 +30,8 @@ class Detail:
 
 DETAILS = (Detail(2.2, 8, 1e-2), Detail(3.5, 20, 3e-3), Detail(8, 64, EXACT_BAND_LOSS))
 _MIN_REACH_PIXELS = 27
+#: Below this a point source's band would be set by the PSF's noise.
+_MIN_POINT_BAND_LOSS = 3e-3
 _CACHE_PIXELS = 2**16
 
 
@@ -67,7 +69,7 @@ class Quadrature:
         band = model.band(detail.band_loss)
         if moving:
             bands, beyond = pixels.psf.band_profile(0, 1)
-            band = max(band, bands[np.argmax(beyond < max(detail.band_loss, 1e-2))])
+            band = max(band, bands[np.argmax(beyond < max(detail.band_loss, _MIN_POINT_BAND_LOSS))])
         margin = min(extent + offset, model.renderer.period - reach)
         self.renderer = Renderer(
             pixels.psf, model.tables, pixels.rows[rows], pixels.columns[columns], margin, band

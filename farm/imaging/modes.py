@@ -1,6 +1,6 @@
 """The search for the best fit and its rivals, and the posterior's shape about each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,10 @@ from farm.imaging.likelihood import Likelihood, Quadrature
 
 #: A mode this far above the best in χ² holds no posterior mass.
 _RIVAL_CHI2 = 30.0
-_SCAN_DRAWS, _STARTS = 96, 3
+_ROUGH_ERROR = 0.05
+#: So many random hosts cover centres up to this offset. A wider prior gets more, up to so many widths.
+_SCAN_DRAWS, _SCAN_OFFSET_PIXELS, _MAX_SCAN_WIDTHS = 96, 3.0, 4
+_SIZE_CLASSES = 3
 _MAX_STEPS, _MAX_ANCHORS = 40, 12
 _CHI2_TOLERANCE = 0.05
 _DIFFERENCE = 0.01
@@ -102,7 +105,9 @@ def descend(likelihood: Likelihood, starts: np.ndarray) -> list[Mode]:
         )
         steps = solve_bounded(damped, downhill, rooms[0], rooms[1])
         gain = np.vecdot(steps, 2 * downhill - np.vecdot(gram, steps[:, None]))
-        going &= (gain > _CHI2_TOLERANCE) & (chi2 - 30 * gain < chi2.min() + _RIVAL_CHI2)
+        going &= (gain > _CHI2_TOLERANCE) & (
+            chi2 - 30 * gain < chi2.min() + _slack(gram[:, n, n], amplitudes)
+        )
         going &= ~_duplicates(points, chi2)
         if not going.any():
             break
@@ -115,13 +120,16 @@ def descend(likelihood: Likelihood, starts: np.ndarray) -> list[Mode]:
             old[rows[quality > 0]] = new[quality > 0]
     points = _place(likelihood, points, amplitudes)
     points[:, logarithmic] = np.clip(points[:, logarithmic], box.low[logarithmic], box.high[logarithmic])
-    # χ² is less exact the farther it is from the anchor's.
-    rival = chi2 < chi2.min() + _RIVAL_CHI2 + 0.05 * abs(likelihood.anchor_chi2 - chi2.min())
-    kept = rival & ~_duplicates(points, chi2)
+    kept = (chi2 < chi2.min() + _slack(gram[:, n, n], amplitudes)) & ~_duplicates(points, chi2)
     distinct = [i for i in np.argsort(chi2) if kept[i]]
     return [
         Mode(points[i], chi2[i], _covariance(likelihood, points[i], gram[i], downhill[i])) for i in distinct
     ]
+
+
+def _slack(host_norms: np.ndarray, amplitudes: np.ndarray) -> float:
+    """How much worse than the best a mode may look, since χ² is rough far from the anchor."""
+    return _RIVAL_CHI2 + _ROUGH_ERROR * float(np.max(host_norms * amplitudes[:, 0] ** 2))
 
 
 def _duplicates(points: np.ndarray, chi2: np.ndarray) -> np.ndarray:
@@ -157,21 +165,26 @@ def _covariance(
 def scan(likelihood: Likelihood, rng: np.random.Generator) -> np.ndarray:
     """Starts for `descend`: the best of some random hosts, in each of a few classes of size."""
     box = likelihood.model.box
-    points = np.tile(likelihood.anchor.point, (_SCAN_DRAWS, 1))
-    depth = (np.arange(_SCAN_DRAWS) + 0.5) / _SCAN_DRAWS
+    widths = int(np.clip(box.high[p.X] / _SCAN_OFFSET_PIXELS, 1, _MAX_SCAN_WIDTHS))
+    count = _SCAN_DRAWS * widths**2
+    points = np.tile(likelihood.anchor.point, (count, 1))
+    depth = (np.arange(count) + 0.5) / count
     points[:, p.A] = box.low[p.A] * (box.high[p.A] / box.low[p.A]) ** depth
-    points[:, p.B] = np.maximum(points[:, p.A] * rng.uniform(0.3, 1, _SCAN_DRAWS), box.low[p.B])
-    points[:, p.ANGLE] = rng.uniform(0, np.pi, _SCAN_DRAWS)
+    points[:, p.B] = np.maximum(points[:, p.A] * rng.uniform(0.3, 1, count), box.low[p.B])
+    points[:, p.ANGLE] = rng.uniform(0, np.pi, count)
     # Half lie anywhere, and half near the brightest point.
-    anywhere = rng.uniform(box.low[p.X], box.high[p.X], (_SCAN_DRAWS, 2))
-    near = np.clip(points[:, :2] + 0.5 * rng.standard_normal((_SCAN_DRAWS, 2)), box.low[p.X], box.high[p.X])
+    anywhere = rng.uniform(box.low[p.X], box.high[p.X], (count, 2))
+    near = np.clip(points[:, :2] + 0.5 * rng.standard_normal((count, 2)), box.low[p.X], box.high[p.X])
     points[::2, :2], points[1::2, :2] = anywhere[::2], near[1::2]
     gram, pull = likelihood.quadratic(points)
-    chi2 = likelihood.chi2_of(
-        gram, pull, solve_bounded(gram, pull, *_amplitude_bounds(likelihood, _SCAN_DRAWS))
-    )
-    classes = np.arange(_SCAN_DRAWS).reshape(_STARTS, -1)
-    return points[classes[:, 0] + chi2[classes].argmin(axis=1)]
+    chi2 = likelihood.chi2_of(gram, pull, solve_bounded(gram, pull, *_amplitude_bounds(likelihood, count)))
+    classes = np.arange(count).reshape(_SIZE_CLASSES, -1)
+    starts = list(classes[:, 0] + chi2[classes].argmin(axis=1))
+    # A wider prior on the centre has room for hosts that do not overlap those.
+    for _ in range(2 * (widths - 1)):
+        gaps = np.linalg.norm(points[:, None, :2] - points[starts, :2], axis=2).min(axis=1)
+        starts.append(np.argmin(np.where(gaps > _SCAN_OFFSET_PIXELS + points[:, p.A], chi2, np.inf)))
+    return points[starts]
 
 
 def settle(quadrature: Quadrature, weights: np.ndarray, starts: np.ndarray) -> tuple[Likelihood, list[Mode]]:
@@ -180,7 +193,13 @@ def settle(quadrature: Quadrature, weights: np.ndarray, starts: np.ndarray) -> t
     likelihood = Likelihood(quadrature, weights, model.draw(starts[0], slopes=True))
     for _ in range(_MAX_ANCHORS):
         modes = descend(likelihood, starts)
+        if len(modes) > 1:
+            exact = [replace(mode, chi2=model.draw(mode.point).chi2(weights)) for mode in modes]
+            modes = sorted(exact, key=lambda mode: mode.chi2)
         promised = likelihood.anchor_chi2 - modes[0].chi2
+        modes = [
+            mode for mode in modes if mode.chi2 < modes[0].chi2 + _RIVAL_CHI2 + _ROUGH_ERROR * abs(promised)
+        ]
         if promised < 6 * _CHI2_TOLERANCE:
             break
         starts = np.array([mode.point for mode in modes])

@@ -24,7 +24,7 @@ def sersic_transform(k_r_eff: np.ndarray, index: float) -> np.ndarray:
 
     Its Mellin transform is 2^(s-1) Γ(s/2) / Γ(1-s/2) × b^(ns) Γ(2n-ns) / Γ(2n), which one FFT inverts.
     """
-    step, size = 0.2, 2**14
+    step, size = 0.15, 2**14
     s = 1 + 1j * step * np.arange(400)
     log_b = np.log(special.gammaincinv(2 * index, 0.5))
     bessel = (s - 1) * np.log(2) + special.loggamma(s / 2) - special.loggamma(1 - s / 2)
