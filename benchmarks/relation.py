@@ -1,7 +1,7 @@
 """CPU time per effective sample of the relation fits, against emcee's stretch move on NumPy likelihoods.
 
 Ours is a whole `farm.fit_relation` call on 50 mock objects, reading, set-up and adaptation included, once
-compiled. All effective sample sizes are those of the worst parameter, by the same estimator.
+compiled, as the mean of ten seeds. Effective sample sizes are the worst parameter's, by one estimator.
 
 - `truncated`: the baseline is the paper's set-up, run in full: 32 walkers × 20,000 steps, less 5,000, on a
   likelihood that is called a walker at a time.
@@ -34,10 +34,13 @@ def mock(objects, relation=(1.1, -3.4, 0.6)):
     return farm.predict(relation, overrides={"mbh_error": ERROR, "mstar_error": ERROR}).mock(objects)
 
 
-def ours(catalogue, repeats=1, **options):
+def ours(catalogue, seeds=1, **options):
+    """The mean time of a fit, and the fits."""
     fits = []
-    seconds = cpu_seconds(lambda: fits.append(farm.fit_relation(catalogue, **options)), repeats)
-    return seconds, fits[-1]
+    seconds = cpu_seconds(
+        lambda: fits.extend(farm.fit_relation(catalogue, seed=seed, **options) for seed in range(seeds))
+    )
+    return seconds / seeds, fits
 
 
 def stretch(log_probability, start, steps, **options):
@@ -68,10 +71,15 @@ def truncated(catalogue):
         cut = log_ndtr(-(LIMIT_MBH - line) * cos / (sigma + 0.3))
         return prior + np.sum(-np.log(sigma) - 0.5 * ((y - line) * cos / sigma) ** 2 - cut)
 
-    seconds, fit = ours(catalogue, 3, method="truncated", limit_mbh=LIMIT_MBH)
+    fit = farm.fit_relation(catalogue, **(options := {"method": "truncated", "limit_mbh": LIMIT_MBH}))
     start = last_step(fit, ("intercept", "slope", "scatter_orthogonal"))
     baseline_seconds, sampler = stretch(log_probability, start, 20_000)
-    compare("truncated", seconds, fit, baseline_seconds / least_effective(sampler, 5000), floor=20)
+    compare(
+        "truncated",
+        *ours(catalogue, 10, **options),
+        baseline_seconds / least_effective(sampler, 5000),
+        floor=20,
+    )
 
 
 def forward(catalogue):
@@ -93,16 +101,16 @@ def forward(catalogue):
     def fast(theta):
         return np.where(((theta > low) & (theta < high)).all(axis=1), fit.likelihood(theta), -np.inf)
 
-    seconds, fit = ours(catalogue, 3, **LI)
+    fit = farm.fit_relation(catalogue, **LI)
     start = last_step(fit, fit.likelihood.parameters)
     assert np.median(np.abs([log_probability(theta) for theta in start] - fit.likelihood(start))) < 0.05
     seconds_a_step = stretch(log_probability, start, 150)[0] / 150
     samples_a_step = least_effective(stretch(fast, start, 4000, vectorize=True)[1], 0) / 4000
-    compare("forward", seconds, fit, seconds_a_step / samples_a_step, floor=50)
+    compare("forward", *ours(catalogue, 10, **LI), seconds_a_step / samples_a_step, floor=50)
 
 
-def compare(method, seconds, fit, baseline_per_sample, floor):
-    per_sample = seconds / fit.chain.effective_samples.min()
+def compare(method, seconds, fits, baseline_per_sample, floor):
+    per_sample = seconds / np.mean([fit.chain.effective_samples.min() for fit in fits])
     report(f"{method}, a 50-object fit", seconds, "s", ceiling=1)
     report(f"{method}, ours", 1e6 * per_sample, "µs an effective sample")
     report(f"{method}, baseline", 1e6 * baseline_per_sample, "µs an effective sample")

@@ -48,7 +48,6 @@ def fit_relation(
 ) -> None:
     """Fit the M_BH-M* relation to a catalogue, allowing for how it was selected."""
     from farm.relation import fit as fitting
-    from farm.settings import parse_assignments
 
     _check_folder(out, _FIT_FILES, [catalogue, selection])
     with warnings.catch_warnings(record=True) as caught:
@@ -63,7 +62,7 @@ def fit_relation(
             limit_mbh=limit_mbh,
             columns=columns,
             seed=seed,
-            overrides=parse_assignments(overrides or []),
+            overrides=_changes(overrides),
         )
     summary = fit.summary()
     for note in [*summary["notes"], *(f"warning: {warning.message}" for warning in caught)]:
@@ -121,7 +120,6 @@ def predict(
 ) -> None:
     """Predict what a survey would see of an intrinsic M_BH-M* relation."""
     from farm.relation import predict as predicting
-    from farm.settings import parse_assignments
 
     if mock is not None and out is None:
         raise InputError("--mock needs --out FOLDER to write the catalogue into")
@@ -134,7 +132,7 @@ def predict(
         survey,
         selection=selection,
         errors=errors,
-        overrides=parse_assignments(overrides or []) | _given(changes),
+        overrides=_changes(overrides) | _given(changes),
     )
     summary, settings = prediction.summary(), prediction.settings
     if out:
@@ -166,6 +164,14 @@ def predict(
             )
         )
     show(summary, as_json, "\n".join([*lines, "", table(rows)]))
+
+
+def _changes(assignments: list[str] | None) -> dict[str, Any]:
+    """TOML has no null, so `--set KEY=none` unsets what a preset or a survey has set."""
+    from farm.settings import parse_assignments
+
+    parsed = parse_assignments(assignments or [])
+    return {key: None if value == "none" else value for key, value in parsed.items()}
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

@@ -84,4 +84,6 @@ def fit_settings(preset: str | None, changes: Mapping[str, Any], has_selection: 
     data = method_defaults(method) | chosen | {"method": method}
     if preset == "li" and not has_selection:
         data["cuts"] = LI_CUTS
+    if method == "uncorrected":
+        data.pop("counts", None)  # without a selection there is no count
     return validate(FitSettings, with_overrides(data, changes))

@@ -17,24 +17,23 @@ class TruncatedLikelihood:
     """
 
     def __init__(self, sample: Sample, boundary: np.ndarray | None, softening: float) -> None:
-        self._offset = sample.log_mstar[:, None] - PIVOT
-        self._log_mbh = sample.log_mbh[:, None]
-        self._mstar_variance = sample.mstar_errors.mean(axis=1, keepdims=True) ** 2
-        self._mbh_variance = sample.mbh_errors.mean(axis=1, keepdims=True) ** 2
-        self._boundary = None if boundary is None else boundary[:, None]
-        self._softening = softening
+        self._offset, self._log_mbh = sample.log_mstar - PIVOT, sample.log_mbh
+        self._mstar_variance = sample.mstar_errors.mean(axis=1) ** 2
+        self._mbh_variance = sample.mbh_errors.mean(axis=1) ** 2
+        self._boundary, self._softening = boundary, softening
         #: How many relations to pass at a time, so that the arrays stay in cache.
-        self.batch = max(16_384 // len(sample), 8)
+        self.batch = max(8192 // len(sample), 1)
 
     def __call__(self, theta: np.ndarray) -> np.ndarray:
-        slope, norm, scatter = theta.T
-        cos = 1 / np.hypot(1, slope)
+        slope, norm, scatter = theta.T[:, :, None]
+        # Distances and widths are vertical: the paper's orthogonal ones, divided by cos θ.
+        secant = np.hypot(1, slope)
         line = norm + slope * self._offset
-        width = cos * np.sqrt(slope**2 * self._mstar_variance + self._mbh_variance + scatter**2)
-        terms = -np.log(math.sqrt(math.tau) * width) - 0.5 * ((self._log_mbh - line) * cos / width) ** 2
+        width = np.sqrt(slope**2 * self._mstar_variance + (self._mbh_variance + scatter**2))
+        terms = np.log(secant / math.sqrt(math.tau) / width) - 0.5 * ((self._log_mbh - line) / width) ** 2
         if self._boundary is not None:
-            terms -= log_ndtr((line - self._boundary) * cos / (width + self._softening))
-        return terms
+            terms -= log_ndtr((line - self._boundary) / (width + self._softening * secant))
+        return terms.T
 
 
 def assign_boundaries(sample: Sample, selection: Selection, rng: np.random.Generator) -> np.ndarray:

@@ -109,7 +109,9 @@ def test_bad_choices_are_refused(options, message):
 
 def test_the_command_writes_its_summary_chain_and_figures(tmp_path):
     out = tmp_path / "new" / "fit"
-    done = farm_command("fit-relation", "jdeep", "--limit-lbol", 44.1, "--out", out, "--json")
+    done = farm_command(
+        "fit-relation", "jdeep", "--limit-lbol", 44.1, "--set", "counts=none", "--out", out, "--json"
+    )
     result = json.loads(done.stdout)
     assert all(line.startswith("farm: ") and "warning" not in line for line in done.stderr.splitlines())
     assert result == json.loads((out / "summary.json").read_text())

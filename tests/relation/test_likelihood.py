@@ -152,3 +152,23 @@ def test_the_callable_takes_any_shape_and_impossible_values(method):
     assert (likelihood([[1, 7, 0], [1, 7, -1], [np.nan, 7, 1]]) == -np.inf).all()
     with pytest.raises(farm.InputError, match="last axis"):
         likelihood(np.ones((3, 5)))
+
+
+@pytest.mark.parametrize("truth", [(1.17, 6.5, 0.3), (1.05, 5.35, 0.24), (1.07, 5.88, 0.9)])
+def test_an_endless_survey_peaks_at_the_true_relation(truth):
+    """Objects on a grid of observed masses, weighted by how often each is seen, leave no sampling noise."""
+    s, m = np.arange(6.01, 12.5, 0.02), np.arange(4, 12.5, 0.05)
+    s_obs, m_obs = np.arange(5.1, 13, 0.2), np.arange(4.9, 11.5, 0.2)
+    true = schechter(s)[:, None] * stats.norm.pdf(m, truth[1] + truth[0] * (s[:, None] - 9), truth[2])
+    true *= Cuts(log_lbol=44.1, fwhm_kms=1000).passing(m)
+    seen = stats.norm.pdf(s_obs[:, None], s, 0.4) @ true @ stats.norm.pdf(m_obs, m[:, None], 0.4)
+    rows = dict(
+        zip(("log_mstar", "log_mbh"), map(np.ravel, np.meshgrid(s_obs, m_obs, indexing="ij")), strict=True)
+    )
+    likelihood = farm.relation_likelihood(rows, overrides={"z": 5}, **LI)
+
+    steps = 0.003 * np.eye(3)
+    scores = (likelihood.per_object(truth + steps) - likelihood.per_object(truth - steps)) / 0.006
+    weights = seen.ravel() / seen.sum()
+    fisher = (scores * weights) @ scores.T
+    np.testing.assert_allclose(np.linalg.solve(fisher, scores @ weights), 0, atol=0.01)
