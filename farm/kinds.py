@@ -43,6 +43,12 @@ def job_class(kind: Any, folder: Path | None = None) -> type[Job]:
             f"kind = {kind!r}: cannot import {module} ({type(error).__name__}: {error}); "
             "it has to be installed or lie beside the job file"
         ) from error
+    top = module.partition(".")[0]
+    if folder and (folder / f"{top}.py").exists() and import_folder(kind) != str(folder.resolve()):
+        raise InputError(
+            f"kind = {kind!r}: the name {top} is taken by {sys.modules[top].__file__}; "
+            f"rename {folder / top}.py, or run it from a new Python"
+        )
     if not (isinstance(found, type) and issubclass(found, Job)) or found.__abstractmethods__:
         raise InputError(
             f"kind = {kind!r}: {sys.modules[module].__file__} has no subclass of farm.Job "
@@ -56,8 +62,8 @@ def import_folder(kind: str) -> str | None:
     if kind in BUILT_IN:
         return None
     top = sys.modules[re.split("[.:]", kind)[0]]
-    location = next(iter(top.__path__)) if hasattr(top, "__path__") else top.__file__
-    return str(Path(str(location)).resolve().parent)
+    location = next(iter(top.__path__)) if hasattr(top, "__path__") else getattr(top, "__file__", "")
+    return str(Path(str(location)).parent.resolve())
 
 
 def build_job(data: Mapping[str, Any], source: str, folder: Path) -> Job:

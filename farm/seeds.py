@@ -32,6 +32,8 @@ def _hashed(axis: Axis) -> tuple[np.ndarray, np.ndarray]:
         values = np.arange(axis.values.start, axis.values.stop, axis.values.step)
     else:
         values = np.asarray(axis.values)
+    if values.dtype.kind in "SO":  # labels from a FITS column or from pandas
+        values = values.astype(str)
     if values.dtype.kind == "f":
         values = np.array([round_coordinate(value) for value in values.tolist()])
     if values.dtype.kind in "fiub":  # 5 and 5.0 are the same place

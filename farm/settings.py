@@ -34,7 +34,9 @@ class Settings(BaseModel):
     Strict mode takes TOML's lists only as `list`, so write a pair as `Range`, not as a tuple.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, validate_default=True
+    )
 
 
 S = TypeVar("S", bound=BaseModel)

@@ -9,7 +9,7 @@ from farm.campaign.files import Source, read_job
 from farm.campaign.reduction import reduce
 from farm.campaign.running import resume, run
 from farm.campaign.template import init
-from farm.engine.compute import evaluate, sample_cells
+from farm.engine.evaluation import evaluate, sample_cells
 from farm.job import Arrays, Job
 from farm.kinds import stored_job
 from farm.store import Store

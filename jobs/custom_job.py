@@ -27,7 +27,7 @@ class LauerBias(farm.Job[LauerSettings]):
             farm.Axis("survey", range(self.settings.surveys), "1", "mock survey"),
         )
         bias = farm.Variable("bias", "dex", "mean offset of the detected black holes")
-        return [farm.Cube(axes, (bias,), seconds_per_cell=5e-5)]
+        return [farm.Cube(axes, (bias,), seconds_per_cell=3e-5 + 1e-8 * self.settings.galaxies)]
 
     def compute(self, cells):
         bias = np.empty(len(cells))

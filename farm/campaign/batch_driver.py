@@ -13,9 +13,9 @@ from farm.campaign.files import read_site
 from farm.campaign.running import Options, carry_out, stored_campaign
 from farm.campaign.submission import submit_driver
 from farm.engine.driver import Backlog
-from farm.engine.site import walltime_seconds
+from farm.engine.site import Site, walltime_seconds
 from farm.engine.slurm import Handover
-from farm.engine.slurm_queue import slurm_command
+from farm.engine.slurm_queue import clear_workers, slurm_command
 from farm.errors import InputError, RunError
 from farm.store import Store
 from farm.store.files import CANCEL
@@ -35,13 +35,21 @@ def drive(root: Path, site_json: str, retry_failed: bool) -> bool:
         outcome = carry_out(*campaign, Options(site, retry_failed=retry_failed, in_batch_job=True))
     except Handover:
         if not (root / CANCEL).exists():
-            # Failed cells that remain have had their turn, or get it from another --retry-failed.
-            print(f"near the walltime: job {submit_driver(site, root, False, after=job_id)} carries on")
+            print(f"near the walltime: job {_queue_successor(site, root, job_id)} carries on")
         return True
     finally:
         signal.alarm(0)
     print(f"{outcome.done:,} of {outcome.total:,} cells done, {outcome.failed:,} failed")
     return outcome.ok
+
+
+def _queue_successor(site: Site, root: Path, job_id: str) -> str:
+    """It does not retry failed cells, or each driver would begin with the same ones."""
+    try:
+        return submit_driver(site, root, retry_failed=False, after=job_id)
+    except RunError:
+        clear_workers(root)  # the waiting jobs may fill a cap on submissions
+        return submit_driver(site, root, retry_failed=False, after=job_id)
 
 
 def _hand_over(*_: object) -> None:

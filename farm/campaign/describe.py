@@ -35,6 +35,7 @@ def describe_job(job: Job) -> Manifest:
         settings=job.settings.model_dump(mode="json"),
         identity=as_json(job.identity()),
         layouts=tuple(map(Layout.choose, cubes)),
+        chosen=job.settings.model_dump(mode="json", exclude_defaults=True),
         versions=package_versions(),
         import_folder=import_folder(job.settings.kind),
     )

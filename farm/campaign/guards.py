@@ -1,6 +1,5 @@
 """Keeps a driver orderly under signals, a full disk and a read-only machine."""
 
-import errno
 import os
 import signal
 import tempfile
@@ -10,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from farm.errors import InputError, RunError
-from farm.store.files import BOOKKEEPING
+from farm.store.files import BOOKKEEPING, DISK_FULL
 
 
 @contextmanager
@@ -18,9 +17,9 @@ def plain_disk_errors(root: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if not root.exists() and error.errno != errno.ENOSPC:
+        full = error.errno in DISK_FULL
+        if not root.exists() and not full:
             raise InputError(f"cannot create {root}: {error.strerror}; choose another --out") from None
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         cause = f"the disk is full ({error.strerror}); make room" if full else f"{error}; mend that"
         raise RunError(
             f"work on {root} has stopped: {cause}, then run again. Finished blocks are kept."

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from farm.campaign.describe import describe_job
 from farm.campaign.files import Source, default_store, read_job, read_site
-from farm.engine.compute import batch_size, evaluate, sample_cells
+from farm.engine.evaluation import batch_size, evaluate, sample_cells
 from farm.engine.local import available_cores, worker_arguments
 from farm.errors import RunError
 from farm.job import Job
@@ -33,6 +33,7 @@ class Plan:
     cells: int
     other_cells: int
     blocks: int
+    block_seconds: float
     workers: int
     core_hours: float
     wall_seconds: float
@@ -74,6 +75,7 @@ def plan(
         cells,
         sum(others),
         sum(map(len, manifest.layouts)),
+        longest_block,
         cores,
         core_seconds / 3600,
         max(core_seconds / cores, longest_block),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from farm.engine.compute import evaluate
+from farm.engine.evaluation import evaluate
 from farm.errors import InputError
 from farm.job import DONE, Axis, Job
 from farm.kinds import stored_job

@@ -47,8 +47,8 @@ def submit(
         loaded = read_job(job, overrides)
         manifest, root = describe_job(loaded), Path(out or default_store(job, loaded)).expanduser().resolve()
     arguments = worker_arguments(loaded.settings.kind, manifest.import_folder, where.cores)
-    check_accepted(root, "worker", worker_job(where, root, arguments).job_script())
-    check_accepted(root, "driver", driver_script(where, root, retry_failed))
+    check_accepted(where, root, "worker", worker_job(where, root, arguments).job_script())
+    check_accepted(where, root, "driver", driver_script(where, root, retry_failed))
     if queued := [each for each in campaign_jobs(root) if each.role == "driver" and each.live]:
         raise InputError(
             f"{root} already has a driver (job {queued[0].id}); wait for it, or use `farm cancel`"
@@ -66,7 +66,7 @@ def submit_driver(site: Site, root: Path, retry_failed: bool, after: str | None 
     from farm.engine.slurm_scripts import driver_script, sbatch_words
 
     (root / LOGS).mkdir(exist_ok=True)
-    words = sbatch_words(root, "driver") + ([f"--dependency=afterany:{after}"] if after else [])
+    words = sbatch_words(site, root, "driver") + ([f"--dependency=afterany:{after}"] if after else [])
     return slurm_command(*words, script=driver_script(site, root, retry_failed)).strip().partition(";")[0]
 
 

@@ -47,7 +47,8 @@ def plan(
     lines = [
         f"cells       {cost.cells:,}"
         + (f" and {cost.other_cells:,} in other groups" * bool(cost.other_cells)),
-        f"core-hours  {cost.core_hours:.3g} in {cost.blocks:,} blocks",
+        f"core-hours  {cost.core_hours:.3g} in {cost.blocks:,} blocks of {cost.block_seconds:.2g} s"
+        + ", which is too long: raise the job's seconds_per_cell" * (cost.block_seconds > 300),
         f"wall time   {timedelta(seconds=round(cost.wall_seconds))} on {cost.workers:,} workers",
         f"disk        {cost.disk_bytes / 1e6:,.1f} MB in about {cost.files:,} files",
     ]

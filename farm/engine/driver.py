@@ -17,7 +17,7 @@ from farm.engine.compute import Ticket, compute_block
 from farm.engine.progress import Meter
 from farm.errors import InputError, RunError
 from farm.store import Store
-from farm.store.files import CANCEL
+from farm.store.files import CANCEL, DISK_FULL
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _BLOCKS_IN_FLIGHT_PER_WORKER = 3
 _LEAST_BLOCKS_IN_FLIGHT = 64
 _TICK_SECONDS = 0.25
+_MOST_SETBACKS = 3  # of one block; Dask reports lost workers only at every fourth
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,11 @@ def run_on(workforce: Workforce, ticket: Ticket, backlog: Backlog, meter: Meter)
     client, waiting, blocks_left = workforce.client, iter(backlog), backlog.blocks
     in_flight: dict[Future, Task] = {}
     ended: queue.SimpleQueue[Future] = queue.SimpleQueue()
-    deaths: Counter[Task] = Counter()
+    setbacks: Counter[Task] = Counter()
 
     def submit(tasks: list[Task], isolated: bool = False) -> None:
         # Keys that share their first part make one group, so the scheduler's memory stays flat.
-        keys = [(f"block-{ticket.staging.name}", task.cube, task.block, deaths[task]) for task in tasks]
+        keys = [(f"block-{ticket.staging.name}", task.cube, task.block, setbacks[task]) for task in tasks]
         futures = client.map(_run_task, tasks, key=keys, ticket=ticket, isolated=isolated)
         for future, task in zip(futures, tasks, strict=True):
             in_flight[future] = task
@@ -98,10 +99,13 @@ def run_on(workforce: Workforce, ticket: Ticket, backlog: Backlog, meter: Meter)
             for future in _drain(ended):
                 task = in_flight.pop(future)
                 error = future.exception() if future.status == "error" else None
-                if isinstance(error, KilledWorker):
-                    # Workers die for many reasons, so the block is not blamed, only watched.
-                    deaths[task] += 1
-                    submit([task], isolated=True)
+                killed = isinstance(error, KilledWorker)
+                # Workers die and shared disks stumble for many reasons, so the block is not blamed.
+                if killed or (isinstance(error, OSError) and error.errno not in DISK_FULL):
+                    setbacks[task] += 1
+                    if setbacks[task] > _MOST_SETBACKS:
+                        raise _keeps_dying(task) if killed else _explain(error)
+                    submit([task], isolated=killed)
                 elif error is not None or future.cancelled():
                     raise _explain(error)
                 else:
@@ -128,6 +132,13 @@ def _drain(ended: queue.SimpleQueue[Future]) -> Iterator[Future]:
 def _stop_if_cancelled(ticket: Ticket) -> None:
     if (ticket.root / CANCEL).exists():
         raise RunError("stopped by `farm cancel`; `farm resume` carries on")
+
+
+def _keeps_dying(task: Task) -> RunError:
+    return RunError(
+        f"workers keep dying on block {task.block}, outside the job's cells; they may need more memory. "
+        "`farm resume --workers 0` shows the cause"
+    )
 
 
 def _explain(error: BaseException | None) -> BaseException:

@@ -45,6 +45,8 @@ def _check_directive(text: str) -> str:
     text = text.removeprefix("#SBATCH").strip()
     if not text.startswith("-") or not text.isprintable():
         raise ValueError('write one sbatch option on one line, such as "--constraint=avx2"')
+    if re.search(r"(^|\s)(-[JMa]|--(job-name|clusters?|array)\b)", text):
+        raise ValueError("the campaign could not find its jobs again; use the keys job_name and jobs")
     return text
 
 
@@ -60,9 +62,7 @@ class Site(Settings):
     )
     jobs: int = Field(1, ge=1, description="Worker jobs to keep in the queue")
     cores: int = Field(1, ge=1, description="Cores, and so worker processes, of each job")
-    memory: Memory = Field(
-        "2GB", description="Memory of each job; allow 600 MB a core", validate_default=True
-    )
+    memory: Memory = Field("2GB", description="Memory of each job; allow 600 MB a core")
     walltime: Walltime = Field(
         "01:00:00", description="Time limit of each job; jobs that reach it are replaced"
     )
@@ -85,9 +85,7 @@ class Site(Settings):
     driver_walltime: Walltime | None = Field(
         None, description="Time limit of `farm submit`'s driver, which then hands over (default: `walltime`)"
     )
-    driver_memory: Memory = Field(
-        "2GB", description="Memory of `farm submit`'s driver", validate_default=True
-    )
+    driver_memory: Memory = Field("2GB", description="Memory of `farm submit`'s driver")
 
     @model_validator(mode="after")
     def _keys_suit_scheduler(self) -> Self:

@@ -20,6 +20,7 @@ from farm.engine.slurm_queue import (
     describe_queue,
     keys_path,
     log_path,
+    slurm_command,
 )
 from farm.engine.slurm_scripts import check_accepted, worker_job
 from farm.errors import InputError, RunError
@@ -45,8 +46,9 @@ class SlurmWorkforce:
         self._stack, self._site, self._root, self._arguments = stack, site, root, arguments
         self._dashboard = dashboard
         self._host = _scheduler_host(site)
-        check_accepted(root, "worker", worker_job(site, root, arguments).job_script())
+        check_accepted(site, root, "worker", worker_job(site, root, arguments).job_script())
         self._watched: set[str] = set()
+        self._submitted: set[str] = set()
         self._started = self._last_healthy = time.monotonic()
         self._next_poll = 0.0
         self._note = ""
@@ -89,6 +91,10 @@ class SlurmWorkforce:
             jobs = [job for job in campaign_jobs(self._root) if job.id in self._watched]
         except RunError as error:
             raise _Refusal(error) from None
+        if unseen := self._submitted - {job.id for job in jobs}:  # we would submit more without end
+            slurm_command("scancel", "--quiet", *unseen)
+            raise RunError(f"squeue does not list job {min(unseen)} under the name that it was given")
+        self._submitted.clear()
         live = [job for job in jobs if job.live]
         self._watched = {job.id for job in jobs if not job.ended}
         self._note = describe_queue(live)
@@ -103,12 +109,11 @@ class SlurmWorkforce:
                 self.client.sync(worker.start)
             except RuntimeError as error:
                 message = str(error).rpartition("stderr:")[2].strip()
-                if not self._watched and not self._ever_connected:
-                    raise InputError(f"SLURM refuses the site's worker job: {message}") from None
                 if not self._watched:
                     raise _Refusal(message) from None
                 return
-            self._watched.add(str(worker.job_id))
+            self._submitted.add(str(worker.job_id))
+            self._watched |= self._submitted
             self._next_poll = time.monotonic() + 1  # to submit the rest, and to see how these fare
 
     def _judge(self, job: QueuedJob, others_running: bool) -> None:
@@ -134,8 +139,13 @@ def _scheduler_host(site: Site) -> str:
     """Always named: left to itself, Dask listens on every interface and probes a public address."""
     interface = site.scheduler_interface or site.interface
     try:
-        return get_ip_interface(interface) if interface else socket.gethostbyname(socket.gethostname())
+        host = get_ip_interface(interface) if interface else socket.gethostbyname(socket.gethostname())
     except (ValueError, OSError) as error:
         raise InputError(
             f"the driver has no address to listen on ({error}); set scheduler_interface"
         ) from None
+    if not interface and host.startswith("127."):
+        nodes = slurm_command("sinfo", "--noheader", "--Node", "--format=%N").split()
+        if len(set(nodes)) > 1:
+            raise InputError(f"this host's name leads to {host}, which no other node reaches; set interface")
+    return host

@@ -71,17 +71,26 @@ def job_name(root: Path, label: str | None, role: str) -> str:
 
 
 def slurm_command(*words: str, script: str | None = None) -> str:
-    try:
-        done = subprocess.run(
-            words, input=script, capture_output=True, text=True, errors="replace", timeout=120
-        )
-    except FileNotFoundError:
-        raise InputError(f"{words[0]} is not installed here; use a login node of the cluster") from None
-    except subprocess.TimeoutExpired:
-        raise RunError(f"{words[0]} did not answer in two minutes") from None
-    if done.returncode:
-        raise RunError(done.stderr.strip() or f"{words[0]} failed with status {done.returncode}")
-    return done.stdout
+    """Its output. A controller that is busy or restarting gets a few more tries."""
+    # These variables would hide our jobs from us, or make scancel ask questions.
+    env = {
+        key: value
+        for key, value in os.environ.items()
+        if not key.startswith(("SQUEUE_", "SCANCEL_", "SINFO_"))
+    }
+    for pause_seconds in (2, 5, 10, 0):
+        try:
+            done = subprocess.run(
+                words, input=script, env=env, capture_output=True, text=True, errors="replace"
+            )
+        except FileNotFoundError:
+            raise InputError(f"{words[0]} is not installed here; use a login node of the cluster") from None
+        if not done.returncode:
+            return done.stdout
+        if not re.search("timed out|Unable to contact|temporarily", done.stderr):
+            break
+        time.sleep(pause_seconds)
+    raise RunError(done.stderr.strip() or f"{words[0]} failed with status {done.returncode}")
 
 
 def campaign_jobs(root: Path) -> list[QueuedJob]:

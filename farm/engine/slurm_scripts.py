@@ -29,18 +29,19 @@ def driver_script(site: Site, root: Path, retry_failed: bool) -> str:
     )
 
 
-def sbatch_words(root: Path, role: str) -> list[str]:
-    """The log's path goes on the command line, where it may hold any character but a backslash."""
+def sbatch_words(site: Site, root: Path, role: str) -> list[str]:
+    """On the command line, nothing overrides the name, and a path may hold all but a backslash."""
     if "\\" in str(root):
         raise InputError(f"SLURM cannot write logs under {root}; choose a path without a backslash")
     pattern = log_path(Path(str(root).replace("%", "%%")), role, "%j")
-    return ["sbatch", "--parsable", f"--output={pattern}", "--open-mode=append"]
+    name = job_name(root, site.job_name, role)
+    return ["sbatch", "--parsable", f"--job-name={name}", f"--output={pattern}", "--open-mode=append"]
 
 
-def check_accepted(root: Path, role: str, script: str) -> None:
+def check_accepted(site: Site, root: Path, role: str, script: str) -> None:
     """Ask SLURM, without submitting, so that a bad partition or account stops us before any writing."""
     try:
-        slurm_command(*sbatch_words(root, role), "--test-only", script=script)
+        slurm_command(*sbatch_words(site, root, role), "--test-only", script=script)
     except RunError as error:
         raise InputError(f"SLURM refuses the site's {role} job: {error}") from None
 
@@ -78,5 +79,5 @@ def _job(
         job_directives_skip=[],
         death_timeout=120,
     )
-    job.submit_command = shlex.join(sbatch_words(root, role))
+    job.submit_command = shlex.join(sbatch_words(site, root, role))
     return job

@@ -69,6 +69,13 @@ class Blocks:
         place = self.layout.position(block) + (0,) * len(self.layout.variables[variable].extra)
         return self.root / self.layout.name / variable / ".".join(map(str, ("c", *place)))
 
+    def require_chunks(self) -> None:
+        """Zarr reads a deleted chunk as fill values, and scratch disks do purge old files."""
+        for block, _ in self.marked():
+            for variable in self.layout.variables:
+                if not (path := self.chunk_path(block, variable)).exists():
+                    raise DamagedStore(path, "missing")
+
     def marked(self) -> Iterator[tuple[int, bool]]:
         """Each written block, and whether all its cells are done. It needs only a listing."""
         with suppress(FileNotFoundError), os.scandir(self.marks_folder) as entries:

@@ -1,5 +1,6 @@
 """Names of a store's own files, and writes that survive a crash."""
 
+import errno
 import os
 import uuid
 from pathlib import Path
@@ -16,6 +17,8 @@ LOGS = BOOKKEEPING / "logs"
 CANCEL = BOOKKEEPING / "cancel"
 STAGING = BOOKKEEPING / "staging"
 READY = BOOKKEEPING / "ready"
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def write_durably(path: Path, contents: bytes, staging: Path) -> None:

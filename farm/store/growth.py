@@ -17,7 +17,7 @@ def conflicts(old: Manifest, new: Manifest) -> list[str]:
     """The reasons why cells of the old campaign would not be cells of the new one."""
     if old.settings["kind"] != new.settings["kind"]:
         return list(_differences("kind", old.settings["kind"], new.settings["kind"]))
-    if found := list(_differences("", old.identity, new.identity)):
+    if found := list(_differences("", old.identity, _known(new.identity, old.identity, new.chosen))):
         return found
     if _outputs(old) != _outputs(new):
         return ["the job's axes or outputs are not those in the store"]
@@ -27,9 +27,11 @@ def conflicts(old: Manifest, new: Manifest) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def same_cells(old: Manifest, new: Manifest) -> bool:
+def keeps_layout(old: Manifest, new: Manifest) -> bool:
+    """False for new cells, and for blocks that a corrected `seconds_per_cell` shows to be far too long."""
     return all(
         np.array_equal(coordinates(old_axis), coordinates(new_axis))
+        and np.prod(before.block_shape) <= 4 * np.prod(after.block_shape)
         for before, after in zip(old.layouts, new.layouts, strict=True)
         for old_axis, new_axis in zip(before.cube.axes, after.cube.axes, strict=True)
     )
@@ -96,6 +98,14 @@ def _outputs(manifest: Manifest) -> list[Any]:
         )
         for layout in manifest.layouts
     ]
+
+
+def _known(new: Any, old: Any, chosen: Any) -> Any:
+    """`new` less the settings that came into being after the store did, while they keep their defaults."""
+    if not (isinstance(new, dict) and isinstance(old, dict) and isinstance(chosen, dict)):
+        return new
+    kept = new.keys() & (old.keys() | chosen.keys())
+    return {key: _known(new[key], old.get(key), chosen.get(key, {})) for key in new if key in kept}
 
 
 def _differences(key: str, old: Any, new: Any) -> Iterator[str]:

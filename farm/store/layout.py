@@ -66,7 +66,11 @@ class Layout:
         return math.prod(self.grid)
 
     def position(self, block: int) -> tuple[int, ...]:
-        return tuple(map(int, np.unravel_index(block, self.grid)))
+        place: list[int] = []
+        for length in reversed(self.grid):
+            block, along = divmod(block, length)
+            place.insert(0, along)
+        return tuple(place)
 
     def where(self, block: int) -> tuple[slice, ...]:
         return tuple(

@@ -29,9 +29,12 @@ class Manifest:
     reduced_partial: bool = False
     reductions: list[str] = field(default_factory=list)
     checksums: dict[str, int] = field(default_factory=dict)
+    #: Not stored: the settings that a job moves from their defaults.
+    chosen: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def to_bytes(self) -> bytes:
         fields = {**vars(self), "layouts": [describe_layout(layout) for layout in self.layouts]}
+        del fields["chosen"]
         return json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=1).encode()
 
     @classmethod

@@ -105,6 +105,8 @@ class Store:
         """A cube or a reduction, read only where it is indexed."""
         import xarray as xr
 
+        if group not in self.manifest.reductions:
+            self.blocks(group).require_chunks()
         return xr.open_zarr(self.path, group=group or None, chunks=None)
 
     def reduction(self, name: str, partial: bool = False) -> xr.Dataset:

@@ -104,7 +104,7 @@ class Writer:
     def adopt(self, manifest: Manifest, prepare: Callable[[], Arrays]) -> None:
         """Make this the store of that campaign: create it, grow it, or take over moved paths."""
         old = existing_store(self.root, manifest)
-        if old and growth.same_cells(old.manifest, manifest):
+        if old and growth.keeps_layout(old.manifest, manifest):
             kept = replace(old.manifest, settings=manifest.settings, import_folder=manifest.import_folder)
             if old.damaged_files(PREPARED.as_posix()):
                 draft = self._draft(prepare())

@@ -98,6 +98,7 @@ def test_any_value_is_taken_or_refused_plainly(key, value):
         ({**SLURM, "walltime": "00:30"}, "less than a minute"),
         ({**SLURM, "partition": "a\nrm x"}, "only letters"),
         ({**SLURM, "extra_directives": ["--mail-type=END\nrm x"]}, "on one line"),
+        ({**SLURM, "extra_directives": ["--job-name=mine"]}, "could not find its jobs"),
     ],
 )
 def test_a_bad_site_is_refused(site, message):

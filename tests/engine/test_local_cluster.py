@@ -145,6 +145,18 @@ def test_a_cell_that_crashes_its_process_merely_fails(tmp_path):
     assert "crashes its process" in next(iter(outcome["failures"]))
 
 
+def test_workers_that_die_outside_any_cell_stop_the_run(tmp_path):
+    (tmp_path / "greedy.py").write_text("""
+import os
+from tests.engine import toy
+class Toy(toy.Toy):
+    def __init__(self, settings, prepared=None):
+        super().__init__(settings) if prepared is None else os._exit(1)
+""")
+    job = write_toml(tmp_path / "job.toml", {**toy(x=[1], draws=1, labels={"a": 0}), "kind": "greedy:Toy"})
+    assert "workers keep dying" in farm_command("run", job, "--workers", 1, status=1, cwd=tmp_path).stderr
+
+
 def test_an_import_error_on_the_workers_is_shown(tmp_path):
     (tmp_path / "fickle.py").write_text(
         "import sys\nif 'worker' in sys.argv[0]: import missing_on_nodes\nfrom tests.engine.toy import Toy"

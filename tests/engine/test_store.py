@@ -16,7 +16,7 @@ import farm
 from farm.store import Store, lock
 from farm.store.writer import writing
 from farm.testing import check_job
-from tests.engine.toy import Toy, assert_same_store, run_toy, snapshot, toy
+from tests.engine.toy import Toy, assert_same_store, run_toy, snapshot, toy, write_toml
 
 
 @pytest.fixture(scope="module")
@@ -267,6 +267,44 @@ def test_a_flipped_bit_is_never_read_as_data(store):
         xr.open_zarr(store, chunks=None).value.load()
     with pytest.raises(farm.RunError, match="farm verify --repair"):
         farm.reduce(store)
+
+
+def test_a_deleted_chunk_is_never_read_as_pending_values(store):
+    (store / "odd/c.0.0.0").unlink()
+    with pytest.raises(farm.RunError, match=r"odd/c\.0\.0\.0 is missing"):
+        Store.open(store).dataset()
+
+
+def test_a_value_too_large_for_its_type_is_not_stored_as_infinity(tmp_path):
+    with pytest.raises(farm.RunError, match="value does not fit float32"):
+        run_toy(tmp_path / "s", scale=1e50)
+
+
+def test_a_setting_newer_than_the_store_is_accepted_at_its_default(store):
+    manifest = json.loads((store / "_farm/manifest.json").read_text())
+    del manifest["settings"]["scale"], manifest["identity"]["scale"]
+    (store / "_farm/manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(farm.InputError, match="scale"):
+        run_toy(store, scale=2)
+    assert resume(store).ok
+
+
+def test_a_corrected_cost_cuts_the_store_anew(reference, tmp_path):
+    store = run_toy(tmp_path / "s", cell_seconds=1e-6).store
+    assert len(Store.open(store).blocks().layout) == 1
+    assert run_toy(store).computed == 0
+    assert len(Store.open(store).blocks().layout) == 24
+    assert_same_store(store, reference)
+
+
+def test_two_modules_of_one_name_are_not_confused(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "namesake.py").write_text("from tests.engine.toy import Toy")
+        write_toml(tmp_path / folder / "job.toml", {**toy(), "kind": "namesake:Toy"})
+    farm.run(tmp_path / "a/job.toml", tmp_path / "s", workers=0)
+    with pytest.raises(farm.InputError, match="the name namesake is taken"):
+        farm.run(tmp_path / "b/job.toml", tmp_path / "t", workers=0)
 
 
 def test_replay_compares_with_the_store(store):

@@ -19,7 +19,7 @@ class Cut(farm.Settings):
 
 
 class ToySettings(farm.JobSettings):
-    x: farm.AxisValues = Field([1.0, 2.0, 3.0])
+    x: farm.AxisValues = Field([3.0, 1.0, 2.0])  # defaults are sorted like any other value
     labels: dict[str, float] = Field({"a b": 0.0, "é$(x)": 10.0})
     draws: int = Field(10, ge=1)
     scale: float = Field(1.0, gt=0)
