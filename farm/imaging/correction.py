@@ -40,6 +40,8 @@ class Calibration:
     observed: np.ndarray
     #: Of each mock's posterior, for the paper's method.
     quantiles: np.ndarray
+    #: Mocks that are pending or failed.
+    unfinished: int = 0
 
     @classmethod
     def from_cube(cls, settings: HostBiasSettings, target: Target, cube: xr.Dataset) -> Calibration:
@@ -47,12 +49,13 @@ class Calibration:
         cells = cube.sel(target=target.label)
         truth, observed = (cells[name].values.astype(float) for name in (settings.truth, "mag_observed"))
         kept = cells["status"].values == DONE
+        unfinished = int(np.count_nonzero(~kept))
         if settings.method == "paper":
             kept &= np.abs(truth - observed) < MAX_RESIDUAL_MAG
             quantiles = cells["mag_observed_quantiles"].values[kept].astype(float)
         else:
             quantiles = np.empty(0)
-        return cls(settings, target, truth[kept], observed[kept], quantiles)
+        return cls(settings, target, truth[kept], observed[kept], quantiles, unfinished)
 
     @cached_property
     def grid(self) -> np.ndarray:
@@ -102,9 +105,9 @@ class Calibration:
         needed, found = self.settings.min_galaxies, len(self.truth)
         if found < needed:
             remedy = f"run it again with galaxies = {max(needed, 2 * self.settings.galaxies)} or more"
-            if self.settings.galaxies >= needed:
-                remedy = f"finish it with `farm resume --retry-failed`, or {remedy}"
-            return f"only {found} galaxies contribute, and {needed} are needed; {remedy}"
+            if self.unfinished and found + self.unfinished >= needed:
+                remedy = "finish it with `farm resume --retry-failed`"
+            return f"only {found} of the {needed} galaxies needed; {remedy}"
         low, high = self.settings.mag_range(self.target)
         if min(high - low, self.grid.size * GRID_STEP_MAG) < MIN_SPAN_MAG:
             return f"the mocks span under {MIN_SPAN_MAG:g} mag; {self._rerun(low - 2, high + 2.5)}"

@@ -81,7 +81,7 @@ def reduce_magnitudes(settings: HostBiasSettings, cube: xr.Dataset) -> xr.Datase
     return xr.Dataset(variables, coordinates, {"method": settings.method, "truth": settings.truth})
 
 
-def _counts(calibration: Calibration, cells: xr.Dataset) -> dict[str, float]:
+def _counts(calibration: Calibration, cells: xr.Dataset) -> dict[str, Any]:
     nearby = np.abs(calibration.truth - calibration.target.host_mag) <= NEARBY_MAG
     errors = (calibration.observed - calibration.truth)[nearby]
     status, flags = cells["status"].values, cells["flags"].values | cells["flags_truth"].values

@@ -13,8 +13,8 @@ import numpy as np
 from scipy.special import ndtr
 
 KNOT_SPACING_MAG = 0.3
-#: The curvatures, per mag², that the penalties expect. A spurious host of fixed flux gives the bias 0.23.
-BIAS_CURVATURE, LOG_WIDTH_CURVATURE = 0.3, 0.7
+#: The curvatures, per mag², that the penalties expect. The mocks choose the bias's, within these limits.
+BIAS_CURVATURE, LOG_WIDTH_CURVATURE = (0.02, 1.0), 0.7
 DEGREES_OF_FREEDOM = 4
 #: No width is taken to be less; it is about what a posterior median's sampling leaves.
 MIN_WIDTH_MAG = 0.002
@@ -100,13 +100,17 @@ def _fit_splines(
     log_width = np.full(terms, np.log(np.std(error) + MIN_WIDTH_MAG))
     width_penalty = roughness / LOG_WIDTH_CURVATURE**2
     width_information = 2 * nu / (nu + 3) * basis.T @ basis + width_penalty
+    curvature = BIAS_CURVATURE[1]
     for _ in range(200):
         width = np.exp(basis @ log_width)
         squared = ((error - basis @ bias) ** 2 + MIN_WIDTH_MAG**2) / width**2
         weight = (nu + 1) / (nu + squared)
         weighted = basis * (weight / width**2)[:, None]
-        covariance = np.linalg.inv(basis.T @ weighted + roughness / BIAS_CURVATURE**2)
+        covariance = np.linalg.inv(basis.T @ weighted + roughness / curvature**2)
         bias = covariance @ (weighted.T @ error)
+        # Schall (1991): the curvature found, over the degrees of freedom that the fit spent on bending.
+        spent = terms - 2 - np.sum(covariance * roughness) / curvature**2
+        curvature = np.clip(np.sqrt(np.sum((bend @ bias) ** 2) * step / max(spent, 1e-9)), *BIAS_CURVATURE)
         score = basis.T @ (weight * squared - 1) - width_penalty @ log_width
         change = np.linalg.solve(width_information, score)  # Fisher scoring
         log_width += change / max(1, np.abs(change).max())

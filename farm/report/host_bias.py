@@ -126,7 +126,10 @@ def _draw_residuals(axes: Axes, mocks: Calibration) -> None:
     axes.axvline(mocks.target.host_mag, color=_GREY, ls="--", lw=1)
     axes.plot(truth, error, ".", color="0.2", ms=2.5, mew=0)
     for beyond, edge, marker in ((error < low, low, "v"), (error > high, high, "^")):
-        axes.plot(truth[beyond], np.full(beyond.sum(), edge), marker, color="0.2", ms=3, mew=0, clip_on=False)
+        if beyond.any():
+            axes.scatter(
+                truth[beyond], np.full(beyond.sum(), edge), 9, "0.2", marker=marker, lw=0, clip_on=False
+            )
     if not mocks.shortage():
         response = mocks.response
         bias = response.median - response.grid
@@ -202,7 +205,7 @@ def _example(job: HostBiasJob, store: Store, cube: xr.Dataset, targets: dict[str
     for place, label in enumerate(cube["target"].values.tolist()):
         distance = np.abs(cube["mag_input"][place].values - targets[label].host_mag)
         if np.isfinite(distance).any():
-            with styled_figure(7.1, 3.5) as figure:
+            with styled_figure(7.1, 3.9) as figure:
                 job.draw(store.cells({"target": place, "galaxy": np.nanargmin(distance)}), figure)
             yield Plot("mock", "The middle of one mock, fitted without and with its quasar.", figure)
             return

@@ -49,7 +49,7 @@ def test_the_contract(psf, tmp_path):
 
 
 def test_the_cube_recovers_its_inputs(store):
-    cube = xr.open_zarr(store).sel(target=LABEL)
+    cube = xr.open_zarr(store).sel(target=LABEL).load()
     assert abs((cube.mag_truth - cube.mag_input).median()) < 0.15
     assert abs((cube.mag_observed - cube.mag_truth).median()) < 0.2
     assert abs((cube.mag_aperture - cube.mag_input).median()) < 0.15
@@ -61,7 +61,7 @@ def test_the_cube_recovers_its_inputs(store):
 
 
 def test_the_group_the_python_call_and_the_command_agree(store):
-    group = xr.open_zarr(store, group="magnitudes")
+    group = xr.open_zarr(store, group="magnitudes").load()
     assert group.posterior.sel(target=LABEL).integrate("mag") == pytest.approx(1, abs=1e-3)
     stored = group.corrected.sel(target=LABEL).values
     assert farm.MagnitudePosterior.from_store(store, LABEL).quantiles() == pytest.approx(stored)
@@ -101,7 +101,8 @@ def test_another_method_needs_no_new_mocks(store, tmp_path):
     copy = shutil.copytree(store, tmp_path / "copy.zarr")
     farm.reduce(copy, overrides={"method": "paper"})
     expected = farm.correct(store, LABEL, method="paper").corrected
-    assert corrections(copy)[0].corrected == farm.correct(copy, LABEL).corrected == pytest.approx(expected)
+    assert corrections(copy)[0].corrected == pytest.approx(expected)
+    assert farm.correct(copy, LABEL).corrected == expected
     farm.reduce(copy, overrides={"min_galaxies": 50})
     assert all(result.posterior is None and "galaxies = 50" in result.message for result in corrections(copy))
 
