@@ -7,17 +7,11 @@ from scipy import stats
 from farm.imaging.campaign_settings import HostBiasSettings
 from farm.imaging.correction import Calibration
 from farm.imaging.cube import LEVELS
+from farm.imaging.job import HostBiasJob
 from farm.settings import validate
 
-TARGET = {
-    "name": "J2236+0032",
-    "filter": "F356W",
-    "z": 6.4,
-    "exposure_s": 3100,
-    "quasar_mag": 21.95,
-    "host_mag": 23.12,
-    "host_mag_err": 0.2,
-}
+# J2236+0032 in F356W: a 23.12 ± 0.2 mag host under a 21.95 mag quasar.
+[TARGET] = HostBiasJob.example["targets"]
 
 
 def job(*targets, **changes):
