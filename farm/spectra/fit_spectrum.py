@@ -124,9 +124,11 @@ def fit_spectrum(
     window_kms = settings.window_kms or max(Instrument().window_kms, _WINDOW_CHANNELS * channel_kms)
     window, masked = _cut_window(data, velocity, window_kms, LIGHT_KMS / power / FWHM_PER_SIGMA, settings)
 
-    host = window.fit_host(math.hypot(settings.sigma_host, window.min_sigma))
-    single = min(window.fit_single(), host, key=lambda profile: profile.chi2)
-    double = window.fit_double(single)
+    host, single, double = _fit_models(window, settings.sigma_host)
+    if sharper := window.sharpened(single, double):
+        origin = f"from the narrow line, which is too sharp for {power:.0f} ({origin})"
+        power, window = power * window.min_sigma / sharper.min_sigma, sharper
+        host, single, double = _fit_models(window, settings.sigma_host)
     sigma_single, sigma_wider = physics.intrinsic_sigma(
         np.array([single.shape[1], double.shape[3]]), window.min_sigma
     )
@@ -173,6 +175,13 @@ def fit_spectrum(
         ),
         **broad,
     )
+
+
+def _fit_models(window: Window, sigma_host: float) -> tuple[Profile, Profile, Profile]:
+    """The host's line, one Gaussian and two. None fits worse than the one before."""
+    host = window.fit_host(math.hypot(sigma_host, window.min_sigma))
+    single = min(window.fit_single(), host, key=lambda profile: profile.chi2)
+    return host, single, window.fit_double(single)
 
 
 def _check_coverage(data: Spectrum, velocity: np.ndarray, z: float) -> tuple[float, list[str]]:

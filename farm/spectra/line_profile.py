@@ -6,13 +6,14 @@ negative, are solved exactly. Velocities and widths are in km/s, and widths incl
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import lmfit
 import numpy as np
 from scipy.optimize import nnls
 
+from farm.spectra.detection import delta_bic
 from farm.spectra.settings import LIGHT_KMS
 
 #: Vacuum wavelengths, Å.
@@ -21,6 +22,10 @@ _NII, _NII_RATIO = (6585.27, 6549.86), 2.96
 #: [N II] λ6585 over narrow Hα. Without a limit, [N II] could stand in for Hα altogether.
 _MAX_NII = 3.0
 _REFINED_STARTS = 8
+#: NIRSpec's tabulated R is for a filled slit. A point source's can be about twice that.
+_MOST_SHARPENING = 2.0
+#: 3σ for one parameter.
+_SHARPER_DELTA_CHI2 = 9.0
 
 #: A centre and a σ for the narrow line, then for any broad one.
 Shape = Sequence[float]
@@ -87,6 +92,21 @@ class Window:
         unchanged = self._solve((*single.shape, *single.shape), True)[0]
         return min(self._best([group for group in starts if group]), unchanged, key=lambda fit: fit.chi2)
 
+    def sharpened(self, single: Profile, double: Profile) -> "Window | None":
+        """This window at the narrow line's own width, if that is significantly under the instrument's.
+
+        A model that is held wider than the line overshoots its flanks, and so hides a broad line there.
+        """
+        finer, fit = (
+            replace(self, min_sigma=self.min_sigma / _MOST_SHARPENING),
+            self._preferred(single, double),
+        )
+        if fit.chi2 - finer._refine(fit, fixed_width=False).chi2 < _SHARPER_DELTA_CHI2:
+            return None
+        single = finer.fit_single()
+        sigma = finer._preferred(single, finer.fit_double(single)).shape[1]
+        return replace(self, min_sigma=sigma) if sigma < self.min_sigma else None
+
     def covariance(self, profile: Profile) -> np.ndarray:
         """Of the widest line's σ and flux, with all that is not on a limit free to vary."""
         shape, slopes = np.array(profile.shape), []
@@ -107,6 +127,9 @@ class Window:
         norms = np.linalg.norm(jacobian, axis=1, keepdims=True) + np.finfo(float).tiny
         inverse = np.linalg.pinv(jacobian / norms).T[-2:] / norms[-2:]
         return inverse @ inverse.T
+
+    def _preferred(self, single: Profile, double: Profile) -> Profile:
+        return double if delta_bic(single.chi2 - double.chi2, len(self.flux)) > 0 else single
 
     def _gaussian(self, centre: float, sigma: float) -> np.ndarray:
         return np.exp(-0.5 * ((self.velocity - centre) / sigma) ** 2) / (math.sqrt(2 * math.pi) * sigma)

@@ -31,6 +31,16 @@ def test_a_bright_star_forming_galaxy_is_not_broad(sigma, nii, channel, power):
     assert found.noise == pytest.approx(1e-20 * math.sqrt(channel / 40), rel=0.1, abs=0)
 
 
+def test_a_point_source_sharper_than_the_tabulated_resolution_keeps_its_broad_line():
+    arrays = observe(*star_forming(1700, 40), (840, 0, 850), channel=130, power=1700)
+    nominal, true = (fit(arrays, resolving_power=power) for power in (1000, 1700))
+    assert nominal.detected and nominal.flags == []
+    assert nominal.broad_flux == pytest.approx(true.broad_flux, rel=0.02, abs=0)
+    assert nominal.resolving_power == pytest.approx(C / 2.35482 / math.hypot(40, 75), rel=0.05)
+    assert "too sharp for 1000" in nominal.origins["resolving_power"]
+    assert not fit(observe(*star_forming(50_000, 10), power=4500)).detected
+
+
 def test_a_line_that_is_broad_as_a_whole_fires_the_width_rule():
     arrays = observe((2000, 0, 600))
     found = fit(arrays)
