@@ -33,6 +33,8 @@ CHANNELS_PER_FWHM = 2.2
 _OTHER_LINES = (6302.0, 6365.5, 6680.0, 6718.3, 6732.7)
 _CORE_KMS, _WING_KMS = 500.0, 3000.0
 _MIN_CHANNELS = 15
+#: No real line is Gaussian to better than this share. Smaller errors would call for a second Gaussian.
+_PROFILE_ACCURACY = 0.01
 #: The mocks' window holds too few of a prism's channels, so by default it grows to so many on each side.
 _WINDOW_CHANNELS = 20
 
@@ -257,7 +259,9 @@ def _cut_window(
             'give --flux-unit with its scale, such as "1e-20 erg/s/cm2/A"'
         )
     limits = (instrument_kms, settings.fit.max_sigma_kms, settings.fit.max_offset_kms)
-    return Window(velocity[use], data.flux[use], data.error[use], *limits), int((wanted & ~use).sum())
+    flux = data.flux[use]
+    errors = np.maximum(data.error[use], _PROFILE_ACCURACY * (flux - np.median(flux)))
+    return Window(velocity[use], flux, errors, *limits), int((wanted & ~use).sum())
 
 
 def _broad_line(

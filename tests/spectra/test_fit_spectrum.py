@@ -31,6 +31,13 @@ def test_a_bright_star_forming_galaxy_is_not_broad(sigma, nii, channel, power):
     assert found.noise == pytest.approx(1e-20 * math.sqrt(channel / 40), rel=0.1, abs=0)
 
 
+@pytest.mark.parametrize("sigma", [10, 80])
+def test_a_narrow_line_thousands_of_times_the_noise_is_not_broad(sigma):
+    narrow = star_forming(2e6, sigma, shift=37)
+    assert not fit(observe(*narrow)).detected
+    assert fit(observe(*narrow, (3000, 0, 900))).broad_sigma_kms[1] == pytest.approx(900, rel=0.1)
+
+
 def test_a_point_source_sharper_than_the_tabulated_resolution_keeps_its_broad_line():
     arrays = observe(*star_forming(1700, 40), (840, 0, 850), channel=130, power=1700)
     nominal, true = (fit(arrays, resolving_power=power) for power in (1000, 1700))
