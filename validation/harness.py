@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import farm
-from farm.cli.output import cell_text
+from farm.text import cell_text
 
 JOBS = Path(__file__).parents[1] / "jobs"
 

@@ -11,8 +11,9 @@ from typing import Annotated, Any
 import typer
 
 import farm
-from farm.cli.output import Json, Overrides, cell_text, show, table
+from farm.cli.output import Json, Overrides, show
 from farm.errors import RunError
+from farm.text import cell_text, table
 
 app = typer.Typer()
 

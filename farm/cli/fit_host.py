@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from farm.cli.output import Json, show
+from farm.cli.output import Json, option, show
 from farm.errors import InputError
 from farm.text import interval
 
@@ -32,61 +32,57 @@ _ADVICE = {
 }
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
-
-
 @app.command("fit-host")
 def fit_host(
     image: Annotated[
         str, typer.Argument(metavar="IMAGE", help="A FITS image or mosaic, or FILE[EXTENSION].")
     ],
-    psf: Annotated[list[str], _option("FILE", "The PSF. Repeat it to carry several PSFs' disagreement.")],
-    error: Annotated[str | None, _option("FILE", "Each pixel's σ. Default: the ERR extension.")] = None,
-    weight: Annotated[str | None, _option("FILE", "Each pixel's 1/σ². Default: the WHT extension.")] = None,
-    mask: Annotated[str | None, _option("FILE", "Non-zero pixels are left out.")] = None,
-    zeropoint: Annotated[float | None, _option("ZP", "AB zero point. Default: from the header.")] = None,
-    pixel_scale: Annotated[float | None, _option("ARCSEC", "Default: from the header.")] = None,
+    psf: Annotated[list[str], option("FILE", "The PSF. Repeat it to carry several PSFs' disagreement.")],
+    error: Annotated[str | None, option("FILE", "Each pixel's σ. Default: the ERR extension.")] = None,
+    weight: Annotated[str | None, option("FILE", "Each pixel's 1/σ². Default: the WHT extension.")] = None,
+    mask: Annotated[str | None, option("FILE", "Non-zero pixels are left out.")] = None,
+    zeropoint: Annotated[float | None, option("ZP", "AB zero point. Default: from the header.")] = None,
+    pixel_scale: Annotated[float | None, option("ARCSEC", "Default: from the header.")] = None,
     psf_oversampling: Annotated[
-        float | None, _option("N", "PSF samples across an image pixel. Default: from its header, or 1.")
+        float | None, option("N", "PSF samples across an image pixel. Default: from its header, or 1.")
     ] = None,
     psf_effective: Annotated[
         bool,
-        _option("", "The oversampled PSF already holds the pixel response (an ePSF).", "--psf-effective"),
+        option("", "The oversampled PSF already holds the pixel response (an ePSF).", "--psf-effective"),
     ] = False,
-    psf_error: Annotated[list[str] | None, _option("FILE", "The PSF star's σ; one for each --psf.")] = None,
+    psf_error: Annotated[list[str] | None, option("FILE", "The PSF star's σ; one for each --psf.")] = None,
     psf_weight: Annotated[
-        list[str] | None, _option("FILE", "The PSF star's 1/σ²; one for each --psf.")
+        list[str] | None, option("FILE", "The PSF star's 1/σ²; one for each --psf.")
     ] = None,
-    sersic_index: Annotated[str, _option("N|free", "From 0.3 to 8, or free. Default: 1.")] = "1",
-    no_quasar: Annotated[bool, _option("", "Fit a galaxy alone.", "--no-quasar")] = False,
-    xy: Annotated[tuple[float, float] | None, _option("X Y", "The target's pixel, counted from 1.")] = None,
-    radec: Annotated[tuple[str, str] | None, _option("RA DEC", "In degrees, or h:m:s d:m:s.")] = None,
-    size: Annotated[float | None, _option("ARCSEC", "The stamp's side. Default: 6, or 129 pixels.")] = None,
+    sersic_index: Annotated[str, option("N|free", "From 0.3 to 8, or free. Default: 1.")] = "1",
+    no_quasar: Annotated[bool, option("", "Fit a galaxy alone.", "--no-quasar")] = False,
+    xy: Annotated[tuple[float, float] | None, option("X Y", "The target's pixel, counted from 1.")] = None,
+    radec: Annotated[tuple[str, str] | None, option("RA DEC", "In degrees, or h:m:s d:m:s.")] = None,
+    size: Annotated[float | None, option("ARCSEC", "The stamp's side. Default: 6, or 129 pixels.")] = None,
     size_range: Annotated[
         tuple[float, float] | None,
-        _option("LOW HIGH", "Prior on the semi-axes. Default: 0.031 to 0.65 arcsec."),
+        option("LOW HIGH", "Prior on the semi-axes. Default: 0.031 to 0.65 arcsec."),
     ] = None,
     max_offset: Annotated[
-        float | None, _option("ARCSEC", "Prior on the host's offset. Default: 0.093, or 3 pixels.")
+        float | None, option("ARCSEC", "Prior on the host's offset. Default: 0.093, or 3 pixels.")
     ] = None,
-    keep_neighbours: Annotated[bool, _option("", "Do not mask other sources.", "--keep-neighbours")] = False,
+    keep_neighbours: Annotated[bool, option("", "Do not mask other sources.", "--keep-neighbours")] = False,
     noise_factor: Annotated[
-        float | None, _option("F", "Multiply the errors by this. Default: measured in empty apertures.")
+        float | None, option("F", "Multiply the errors by this. Default: measured in empty apertures.")
     ] = None,
-    min_ess: Annotated[float, _option("N", "Effective samples of the host magnitude. Default: 1000.")] = 1000,
-    seed: Annotated[int, _option("N", "Of the sampler. Default: 0.")] = 0,
-    chain: Annotated[Path | None, _option("FILE", "Write the draws (.csv, .ecsv, .fits).")] = None,
-    model: Annotated[Path | None, _option("FILE", "Write the best model and its parts (.fits).")] = None,
-    residual: Annotated[Path | None, _option("FILE", "Write the residual, errors and mask (.fits).")] = None,
-    figure: Annotated[Path | None, _option("FILE", "Draw data, model, residual and profile.")] = None,
-    corner: Annotated[Path | None, _option("FILE", "Draw the posterior (.png, .pdf, .svg).")] = None,
+    min_ess: Annotated[float, option("N", "Effective samples of the host magnitude. Default: 1000.")] = 1000,
+    seed: Annotated[int, option("N", "Of the sampler. Default: 0.")] = 0,
+    chain: Annotated[Path | None, option("FILE", "Write the draws (.csv, .ecsv, .fits).")] = None,
+    model: Annotated[Path | None, option("FILE", "Write the best model and its parts (.fits).")] = None,
+    residual: Annotated[Path | None, option("FILE", "Write the residual, errors and mask (.fits).")] = None,
+    figure: Annotated[Path | None, option("FILE", "Draw data, model, residual and profile.")] = None,
+    corner: Annotated[Path | None, option("FILE", "Draw the posterior (.png, .pdf, .svg).")] = None,
     target: Annotated[
-        str | None, _option("NAME", "Print the [[targets]] entry that corrects this result; needs --z.")
+        str | None, option("NAME", "Print the [[targets]] entry that corrects this result; needs --z.")
     ] = None,
-    z: Annotated[float | None, _option("Z", "The entry's redshift.", "--z")] = None,
-    filter: Annotated[str | None, _option("NAME", "The entry's filter. Default: from the header.")] = None,
-    exposure: Annotated[float | None, _option("SECONDS", "The entry's. Default: from the header.")] = None,
+    z: Annotated[float | None, option("Z", "The entry's redshift.", "--z")] = None,
+    filter: Annotated[str | None, option("NAME", "The entry's filter. Default: from the header.")] = None,
+    exposure: Annotated[float | None, option("SECONDS", "The entry's. Default: from the header.")] = None,
     as_json: Json = False,
 ) -> None:
     """Fit a quasar and its host galaxy in a real image."""

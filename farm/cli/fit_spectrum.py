@@ -2,11 +2,12 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.cli.output import Columns, Json, Overrides, interval, show
+from farm.cli.output import Columns, Json, Overrides, option, show
+from farm.text import interval
 
 if TYPE_CHECKING:
     from farm.spectra.fit_spectrum import SpectrumFit
@@ -23,35 +24,31 @@ _ADVICE = {
 }
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
-
-
 @app.command("fit-spectrum")
 def fit_spectrum(
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="A JWST spectrum, or a table of wave, flux, error.")
     ],
-    z: Annotated[float, _option("Z", "The redshift, good to 500 km/s.", "--z")],
+    z: Annotated[float, option("Z", "The redshift, good to 500 km/s.", "--z")],
     sigma_host: Annotated[
-        float | None, _option("KMS", "The host's velocity dispersion. Default: 212.")
+        float | None, option("KMS", "The host's velocity dispersion. Default: 212.")
     ] = None,
     resolving_power: Annotated[
         str | None,
-        _option(
+        option(
             "R|FILE", "A number or a dispersion file. Default: the file's own, or a FWHM of 2.2 channels."
         ),
     ] = None,
-    wave_unit: Annotated[str | None, _option("UNIT", "Such as um or Angstrom. Default: the file's.")] = None,
+    wave_unit: Annotated[str | None, option("UNIT", "Such as um or Angstrom. Default: the file's.")] = None,
     flux_unit: Annotated[
-        str | None, _option("UNIT", 'Such as uJy or "1e-20 erg/s/cm2/A". Default: the file\'s.')
+        str | None, option("UNIT", 'Such as uJy or "1e-20 erg/s/cm2/A". Default: the file\'s.')
     ] = None,
     rest_frame: Annotated[
-        bool, _option("", "Wavelengths are in the rest frame; fluxes are as observed.", "--rest-frame")
+        bool, option("", "Wavelengths are in the rest frame; fluxes are as observed.", "--rest-frame")
     ] = False,
     column: Columns = None,
     assignments: Overrides = None,
-    figure: Annotated[Path | None, _option("FILE", "Draw the data and both fits (.png, .pdf, .svg).")] = None,
+    figure: Annotated[Path | None, option("FILE", "Draw the data and both fits (.png, .pdf, .svg).")] = None,
     as_json: Json = False,
 ) -> None:
     """Look for broad Hα in a real spectrum, by the campaigns' own rule."""

@@ -5,9 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from farm.text import cell_text, interval, plain, table
-
-__all__ = ["Columns", "Json", "Overrides", "cell_text", "interval", "show", "table"]
+from farm.text import plain
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
 Overrides = Annotated[
@@ -19,6 +17,11 @@ Columns = Annotated[
         "--column", metavar="NAME=COLUMN", help="The table's own name for a column; may be repeated."
     ),
 ]
+
+
+def option(metavar: str, text: str, *names: str) -> Any:
+    """An option whose help states its own default."""
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
 
 
 def show(result: Any, as_json: bool, text: str) -> None:

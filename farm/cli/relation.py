@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 import typer
 
-from farm.cli.output import Columns, Json, Overrides, show, table
+from farm.cli.output import Columns, Json, Overrides, show
 from farm.errors import InputError
-from farm.text import plain
+from farm.text import plain, table
 
 app = typer.Typer()
 
