@@ -36,17 +36,13 @@ def compare(reference_data, index):
     exact = sersic_pixels(galfit.shape, CENTRE, CENTRE, R_EFF, AXIS_RATIO, ANGLE, index) * 10 ** (
         0.4 * (ZEROPOINT - MAG)
     )
-    values = [*errors(galfit, index), *errors(exact, index), 100 * (galfit.max() / exact.max() - 1)]
-    names = [
-        "GALFIT: Δmag",
-        "GALFIT: Δsize, %",
-        "exact: Δmag",
-        "exact: Δsize, %",
-        "GALFIT's peak less exact, %",
-    ]
-    return {"index": index} | {
-        name: round(float(value), 4) for name, value in zip(names, values, strict=True)
-    }
+    # The cusp lies at the corner that these four pixels share.
+    centre, mended = np.s_[63:65, 63:65], galfit.copy()
+    mended[centre] = exact[centre]
+    row = {"index": index, "GALFIT's centre, %": 100 * (galfit[centre].sum() / exact[centre].sum() - 1)}
+    for name, image in (("GALFIT", galfit), ("mended", mended), ("exact", exact)):
+        row[f"{name}: Δmag"], row[f"{name}: Δsize, %"] = errors(image, index)
+    return {name: round(float(value), 4 if "mag" in name else 2) + 0.0 for name, value in row.items()}
 
 
 if __name__ == "__main__":

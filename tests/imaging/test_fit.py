@@ -227,7 +227,7 @@ def test_the_default_sampler_matches_a_long_plain_chain(host):
 def test_galfits_profiles_are_recovered(reference_data, index):
     row = host_galfit.compare(reference_data, index)
     # Where GALFIT's central pixels are not the profile's, its image cannot give the profile back.
-    sources = ["exact"] if abs(row["GALFIT's peak less exact, %"]) > 0.5 else ["exact", "GALFIT"]
+    sources = ["exact", "mended"] + ["GALFIT"] * (abs(row["GALFIT's centre, %"]) < 0.5)
     for source in sources:
         assert abs(row[f"{source}: Δmag"]) < 0.01
         assert abs(row[f"{source}: Δsize, %"]) < 1
