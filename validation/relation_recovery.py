@@ -14,7 +14,6 @@ STUDIES = {
     "large": ("recovery_methods", LARGE),
     "large_flat": ("recovery_methods", LARGE | {"population": FLAT}),
     "methods": ("recovery_methods", {}),
-    "methods_flat": ("recovery_methods", {"population": FLAT}),
     # The same surveys as "methods", fitted with a mass function other than the one they came from.
     "assume_song": ("recovery_methods", FORWARD | {"fit.population": {"mass_function": "song"}}),
     "assume_weibel": ("recovery_methods", FORWARD | {"fit.population": {"mass_function": "weibel"}}),
