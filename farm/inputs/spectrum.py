@@ -32,7 +32,8 @@ _SPELLINGS = {
 }
 #: What may stand beside a quantity's name in a heading, as in `rest_wavelength_A` or `flam_obs_1e-20`.
 _UNIT_WORD = re.compile(r"[_ ](a|å|aa|ang|angstroms?|nm|[uµμ]m|microns?|m|[nuµμm]?jy)$", re.I)
-_QUALIFIER = re.compile(r"rest(?:_?frame)?|obs(?:erved)?|vac(?:uum)?|[_ ]1e-?\d+$", re.I)
+_SCALE = re.compile(r"[_ ](1e-?\d+)$", re.I)
+_QUALIFIER = re.compile(rf"rest(?:_?frame)?|obs(?:erved)?|vac(?:uum)?|{_SCALE.pattern}", re.I)
 _UNIT_NAMES = {
     r"(?i:aa?|å|ang(?:stroms?)?)": "Angstrom",
     r"(?i:[uμ]m|microns?)": "um",
@@ -55,12 +56,6 @@ class Spectrum:
     resolving_power: np.ndarray  # NaN where the file gives none
     origins: dict[str, str]
     skipped: list[str]  # rows with no wavelength
-
-
-class _Table(UserTable):
-    def heading(self, key: str) -> str:
-        index = self._require(key)
-        return self._raw.headings[index] or f"column {index + 1}"
 
 
 def read_spectrum(
@@ -97,21 +92,7 @@ def read_spectrum(
     repeated[order[1:]] = np.diff(wave[order]) == 0
     table.refuse(repeated, "the wavelength is repeated; give one spectrum, with enough digits")
 
-    stated = {
-        key: table.unit(key) or _unit_in_name(name) or file_units.get(key) for key, name in headings.items()
-    }
-    if missing := [
-        key for key, given in (("wave", wave_unit), ("flux", flux_unit)) if not (given or stated[key])
-    ]:
-        examples = {
-            "wave": "--wave-unit (such as um or Angstrom)",
-            "flux": '--flux-unit (such as uJy or "1e-20 erg/s/cm2/A")',
-        }
-        raise InputError(
-            f"{label} does not state its units; give {' and '.join(map(examples.__getitem__, missing))}"
-        )
-    length, density = _parse_unit(wave_unit or stated["wave"]), _parse_unit(flux_unit or stated["flux"])
-    error_density = _parse_unit(stated["error"]) if stated["error"] and not flux_unit else density
+    length, density, error_density = _units(table, headings, file_units, wave_unit, flux_unit)
     rest_frame = rest_frame or "rest" in headings["wave"].lower()
     angstrom = _to_angstrom(wave[order], length, label) * (1 + z if rest_frame else 1)
     flux, error = (
@@ -183,7 +164,7 @@ def _columns(source: Any, label: str, columns: ColumnChoices) -> tuple[UserTable
         if len(raw.headings) == 3 and not any(raw.headings):
             chosen.setdefault(key, str(place))
         spellings[key] += [plain_name(name) for name in raw.headings if _stem(name) in spellings[key]]
-    table = _Table(raw, label, spellings, chosen)
+    table = UserTable(raw, label, spellings, chosen)
     return table, {key: table.heading(key) for key in ("wave", "flux", "error")}
 
 
@@ -191,8 +172,38 @@ def _stem(heading: str) -> str:
     return plain_name(_QUALIFIER.sub("", _UNIT_WORD.sub("", split_unit(heading.strip())[0])))
 
 
+def _units(
+    table: UserTable,
+    headings: Mapping[str, str],
+    file_units: Mapping[str, str],
+    wave_unit: str | None,
+    flux_unit: str | None,
+) -> tuple[units.UnitBase, units.UnitBase, units.UnitBase]:
+    """Those of the wavelength, the flux and the error. An option wins over the file."""
+    stated = {
+        key: table.unit(key) or _unit_in_name(name) or file_units.get(key) for key, name in headings.items()
+    }
+    asked = {
+        "--wave-unit (such as um or Angstrom)": wave_unit or stated["wave"],
+        '--flux-unit (such as uJy or "1e-20 erg/s/cm2/A")': flux_unit or stated["flux"],
+    }
+    if missing := [option for option, unit in asked.items() if not unit]:
+        raise InputError(f"{table.label} does not state its units; give {' and '.join(missing)}")
+    length, density = map(_parse_unit, asked.values())
+    if stated["error"] and not flux_unit:
+        return length, density, _parse_unit(stated["error"])
+    scales = {float(found[1]) for key in ("flux", "error") if (found := _SCALE.search(headings[key]))}
+    if len(scales) > 1:
+        raise InputError(
+            f"{table.label}: {headings['flux']} and {headings['error']} differ in scale; use one unit"
+        )
+    return length, density, density
+
+
 def _unit_in_name(heading: str) -> str | None:
-    """A scale in the heading, as in `flux_1e-3_uJy`, is not taken for part of a unit: the user is asked."""
+    """As in `flux_uJy` or `flam_1e-20`. Any other scale, as in `flux_1e-3_uJy`, makes us ask the user."""
+    if _stem(heading) == "flam" and (scale := _SCALE.search(heading.strip())) and "-" in scale[1]:
+        return f"{scale[1].lower()} flam"
     match = _UNIT_WORD.search(heading.strip())
     return match[1] if match and not re.search(r"\d", heading) else None
 

@@ -140,6 +140,10 @@ class UserTable:
         texts = self._cells(self._require(key))
         return list(map(cells.users_text, texts)) if self._raw.lines else texts
 
+    def heading(self, key: str) -> str:
+        index = self._require(key)
+        return self._raw.headings[index] or f"column {index + 1}"
+
     def unit(self, key: str) -> str | None:
         index = self._require(key)
         return self._raw.units[index] or cells.split_unit(self._raw.headings[index])[1]

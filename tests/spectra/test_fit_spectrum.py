@@ -137,7 +137,6 @@ def test_gn_68797_is_broad_in_both_gratings(reference_data):
     high = fit_spectrum(
         folder / "g395h_jades_gn_68797_broad.csv",
         5.0398,
-        flux_unit=G395H[1],
         resolving_power=folder / "jwst_nirspec_g395h_disp.fits",
     )
     assert high.detected and high.broad_sigma_kms[1] == pytest.approx(1300, rel=0.05)
@@ -145,9 +144,7 @@ def test_gn_68797_is_broad_in_both_gratings(reference_data):
 
 def test_gn_58441_is_not_broad_and_a_line_in_the_detector_gap_is_refused(reference_data):
     folder = reference_data / "spectra"
-    narrow = fit_spectrum(
-        folder / "g395h_jades_gn_58441_narrow.csv", 5.9688, flux_unit=G395H[1], resolving_power=2700
-    )
+    narrow = fit_spectrum(folder / "g395h_jades_gn_58441_narrow.csv", 5.9688, resolving_power=2700)
     assert not narrow.detected and narrow.delta_bic < 0
     assert narrow.sigma_single_kms == pytest.approx(66, abs=5)
     with pytest.raises(InputError, match="falls in a gap"):

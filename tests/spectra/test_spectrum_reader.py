@@ -76,6 +76,8 @@ def test_units_and_frames_in_headings_and_options(tmp_path):
     path = tmp_path / "s.csv"
     header = ["rest_wavelength_A", "flux_uJy", "err_nJy"]
     assert_clean(read_spectrum(save(path, header, ANGSTROM / 6, JANSKY * 1e6, JANSKY * 1e8), 5))
+    header = ["rest_wavelength_A", "flam_obs_1e-20", "err_1e-20"]
+    assert_clean(read_spectrum(save(path, header, ANGSTROM / 6, FLAM * 1e20, FLAM * 1e19), 5))
     save(path, [], ANGSTROM / 6, JANSKY, JANSKY / 10, delimiter=" ")
     assert_clean(read_spectrum(path, 5, wave_unit="A", flux_unit="Jy", rest_frame=True))
     save(path, ["x", "y [mJy]", "dy [mJy]"], ANGSTROM, JANSKY, JANSKY / 10)
@@ -131,6 +133,8 @@ def test_a_pipeline_file(tmp_path):
     [
         ("wave flux err", (ANGSTROM, FLAM, FLAM), "give --wave-unit .* and --flux-unit"),
         ("wave_A flux_1e-3_uJy err", (ANGSTROM, FLAM, FLAM), "give --flux-unit"),
+        ("wave_A flux_1e-20 err", (ANGSTROM, FLAM, FLAM), "give --flux-unit"),
+        ("wave_A flam_1e-20 err_1e-21", (ANGSTROM, FLAM, FLAM), "differ in scale"),
         ("wave_A flux[bananas] err", (ANGSTROM, FLAM, FLAM), "'bananas' is not understood"),
         ("wave[Hz] flux_Jy err", (ANGSTROM, FLAM, FLAM), "not a length"),
         ("wave_A flux_Jy", (ANGSTROM, FLAM), "no error column"),
