@@ -92,6 +92,11 @@ def read_spectrum(
     repeated[order[1:]] = np.diff(wave[order]) == 0
     table.refuse(repeated, "the wavelength is repeated; give one spectrum, with enough digits")
 
+    if "rest" in headings["flux"].lower():
+        raise InputError(
+            f"{label}: {headings['flux']} is in the rest frame, and authors differ on its factors of 1 + z; "
+            "give the observed flux density and its error"
+        )
     length, density, error_density = _units(table, headings, file_units, wave_unit, flux_unit)
     rest_frame = rest_frame or "rest" in headings["wave"].lower()
     angstrom = _to_angstrom(wave[order], length, label) * (1 + z if rest_frame else 1)

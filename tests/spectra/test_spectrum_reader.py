@@ -135,6 +135,7 @@ def test_a_pipeline_file(tmp_path):
         ("wave_A flux_1e-3_uJy err", (ANGSTROM, FLAM, FLAM), "give --flux-unit"),
         ("wave_A flux_1e-20 err", (ANGSTROM, FLAM, FLAM), "give --flux-unit"),
         ("wave_A flam_1e-20 err_1e-21", (ANGSTROM, FLAM, FLAM), "differ in scale"),
+        ("wave_rest_A flux_rest_Jy err", (ANGSTROM, FLAM, FLAM), "give the observed flux"),
         ("wave_A flux[bananas] err", (ANGSTROM, FLAM, FLAM), "'bananas' is not understood"),
         ("wave[Hz] flux_Jy err", (ANGSTROM, FLAM, FLAM), "not a length"),
         ("wave_A flux_Jy", (ANGSTROM, FLAM), "no error column"),
