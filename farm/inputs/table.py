@@ -1,5 +1,6 @@
 """The one reader of users' tables: finds columns by their usual spellings and says what they hold."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -49,6 +50,8 @@ LOG_MBH_SPELLINGS = (
 Floats = NDArray[np.float64]
 ColumnChoices = Mapping[str, str | int] | Iterable[str] | None
 
+#: A power of ten in a heading or a unit, as in `M_BH [10^8 Msun]`.
+_SCALE = re.compile(r"10\s*(?:\^|\*\*|[¹²³⁴-⁹])|1(?:\.0*)?e\+?\d", re.I)
 _ERROR = ("err", "error", "errors", "e", "sigma", "sig", "unc", "uncertainty", "std")
 _DOWN = ("lo", "low", "lower", "dn", "down", "minus", "neg", "m", "l")
 _UP = ("hi", "high", "upper", "up", "plus", "pos", "p", "u")
@@ -182,6 +185,11 @@ class UserTable:
 
     def log_masses(self, key: str) -> Measured:
         """`measured`, for a column that must hold log₁₀ of a mass in M☉."""
+        if _SCALE.search(f"{self.heading(key)} {self.unit(key)}"):
+            raise InputError(
+                f"{self.label}: {self.heading(key)} is in multiples of a power of ten; "
+                "give log10 of the mass in Msun"
+            )
         masses = self.measured(key)
         low, high = LOG_MASS_RANGE
         self.refuse(masses.value > high, f"{key} looks like a linear mass; give log10 of the mass in Msun")

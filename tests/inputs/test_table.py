@@ -187,6 +187,8 @@ def test_incomplete_and_repeated_rows_are_named(read):
         (CLEAN.replace("8.5", "8,5"), None, "line 3: 5 values"),
         (CLEAN.replace("6.4,", ""), None, "line 3: 3 values"),
         (CLEAN.replace("log_mbh", "mass"), None, "--column log_mbh=COLUMN.*3: 'mass'"),
+        ("Log_Mass_BH [10^8 Msun]\n1.2\n", None, "power of ten"),
+        ("name,MBH\n,(1e8 Msun)\nA,5.2\nB,13\n", ["log_mbh=MBH"], "power of ten"),
         ("logMBH,log_Mbh\n7,8\n", None, "several columns could be log_mbh"),
         ("log_mbh,log_mbh_limit\n7,maybe\n", None, "not a flag"),
         (CLEAN, ["log_mbh=Mass"], "no column 'Mass'"),
