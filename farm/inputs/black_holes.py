@@ -18,7 +18,7 @@ def read_black_holes(
     table = read_table(bundled_or(source), SPELLINGS, columns)
     if not required and not table.has("log_mbh"):
         return {}
-    mass = table.log_masses("log_mbh")
+    mass = table.log_masses("log_mbh", has_other_limits=table.has("host_mag"))
     values = np.column_stack(
         [mass.value, mass.err_lo, mass.err_hi, mass.limit, table.numbers("noise", np.nan)]
     )

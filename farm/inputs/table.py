@@ -183,13 +183,18 @@ class UserTable:
             limit = np.where(limit != 0, limit, self._signs(beside[role], sign))
         return Measured(found.value, errors[0], errors[1], limit)
 
-    def log_masses(self, key: str) -> Measured:
-        """`measured`, for a column that must hold log₁₀ of a mass in M☉."""
+    def log_masses(self, key: str, has_other_limits: bool = False) -> Measured:
+        """`measured`, for a column that must hold log₁₀ of a mass in M☉.
+
+        Limit flags that name no column are refused, unless the caller knows that they are not a mass's.
+        """
         if _SCALE.search(f"{self.heading(key)} {self.unit(key)}"):
             raise InputError(
                 f"{self.label}: {self.heading(key)} is in multiples of a power of ten; "
                 "give log10 of the mass in Msun"
             )
+        if not has_other_limits:
+            self._refuse_loose_limits()
         masses = self.measured(key)
         low, high = LOG_MASS_RANGE
         self.refuse(masses.value > high, f"{key} looks like a linear mass; give log10 of the mass in Msun")
@@ -317,6 +322,18 @@ class UserTable:
             else self._only(name, indices)
             for role, indices in found.items()
         }
+
+    def _refuse_loose_limits(self) -> None:
+        """To ignore a column such as `upper_limit` would turn limits into measurements."""
+        masses = [key for key in self._spellings if key.startswith("log_") and self.has(key)]
+        taken = {index for key in masses for index in self._companions(key, self._require(key)).values()}
+        for index in self._called((_COMPANIONS["limit"] | _COMPANIONS["lower_limit"]) - {"l"}):
+            if index not in taken and any(cells.flag(text, 1) for text in set(self._cells(index))):
+                heading = self._raw.headings[index]
+                raise InputError(
+                    f"{self.label}: {heading} does not say which value is a limit; rename it to "
+                    f"{' or '.join(f'{key}_{heading}' for key in masses)}, or after the column it is about"
+                )
 
     def _column(self, index: int) -> Any:
         column = self._raw.columns[index]

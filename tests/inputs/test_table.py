@@ -153,6 +153,14 @@ def test_limit_flags(read):
     assert table.measured("log_mbh").limit.tolist() == [0, 1, -1]
 
 
+def test_limit_flags_that_name_no_column_are_never_ignored(read):
+    text = "log_mbh,log_mstar,log_mstar_err,upper_limit\n7,9,0.2,1\n7,9,0.2,0\n"
+    with pytest.raises(InputError, match="log_mbh_upper_limit or log_mstar_upper_limit"):
+        read(text).log_masses("log_mstar")
+    for table in (read(text, ["log_mstar_limit=4"]), read(text.replace("upper", "log_mstar_upper"))):
+        assert [table.log_masses(key).limit.tolist() for key in ("log_mbh", "log_mstar")] == [[0, 0], [-1, 0]]
+
+
 def test_a_chosen_column_takes_its_own_errors_and_no_others(read):
     text = "log_mstar,log_mstar_err,bulge,bulge_err,disc,spread\n10,0.1,9,0.2,8,0.4\n"
     assert read(text, ["log_mstar=Bulge"]).measured("log_mstar").err_lo == 0.2
