@@ -1,6 +1,7 @@
 """Star particles of simulated galaxies, from SynthObs folders and Illustris-style HDF5 files."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ _SYNTHOBS = {"x_kpc": "X", "y_kpc": "Y", "age_myr": "Ages", "metallicity": "Meta
 _COLUMNS = "MetSurfaceDensities.npy"
 _STAR_FIELDS = ("Coordinates", "GFM_InitialMass", "GFM_Metallicity", "GFM_StellarFormationTime")
 _HDF5_SUFFIXES = (".hdf5", ".h5")
-#: What stands for "snap" in the name of a snapshot's subhalo catalogue.
+#: What stands for "snap" or "snapshot" in the name of a snapshot's subhalo catalogue.
 _CATALOGUE_WORDS = ("subhalo", "fof_subhalo_tab", "groups")
 _HUBBLE_TIME_MYR_H = 9777.92
 
@@ -165,7 +166,7 @@ def _galaxies_in(path: Path) -> list[slice]:
             return []
         total = len(file["PartType4/Coordinates"])
         own = "Subhalo/SubhaloLenType" in file
-    beside = (path.with_name(path.name.replace("snap", word)) for word in _CATALOGUE_WORDS)
+    beside = (path.with_name(re.sub("snap(shot)?", word, path.name)) for word in _CATALOGUE_WORDS)
     catalogue = path if own else next((other for other in beside if other != path and other.exists()), None)
     if catalogue is None:
         return [slice(0, total)] if total else []

@@ -107,16 +107,17 @@ def test_a_wrong_array_is_refused(tmp_path, name, values, message):
         open_particles(tmp_path)
 
 
-def test_an_illustris_snapshot_with_groups_wind_and_a_periodic_box(tmp_path):
-    with h5py.File(tmp_path / "snap_010.hdf5", "w") as file:
+@pytest.mark.parametrize(("snapshot", "catalogue"), [("snap", "fof_subhalo_tab"), ("snapshot", "groups")])
+def test_an_illustris_snapshot_with_groups_wind_and_a_periodic_box(tmp_path, snapshot, catalogue):
+    with h5py.File(tmp_path / f"{snapshot}_010.hdf5", "w") as file:
         file.create_group("Header").attrs.update(Time=0.125, HubbleParam=0.5, Omega0=0.3, BoxSize=25000.0)
         file["PartType4/Coordinates"] = np.outer([24998, 2, 1, 9000, 700, 704], [1, 0, 0])
         file["PartType4/GFM_InitialMass"] = np.arange(1, 7) * 1e-4
         file["PartType4/GFM_Metallicity"] = np.full(6, 0.01)
         file["PartType4/GFM_StellarFormationTime"] = [0.1, 0.125, -0.1, 0.1, 0.1, 0.1]
     with pytest.raises(InputError, match="subhalo catalogue"):
-        open_particles(tmp_path / "snap_010.hdf5")
-    with h5py.File(tmp_path / "fof_subhalo_tab_010.hdf5", "w") as file:
+        open_particles(tmp_path / f"{snapshot}_010.hdf5")
+    with h5py.File(tmp_path / f"{catalogue}_010.hdf5", "w") as file:
         file["Subhalo/SubhaloLenType"] = np.outer([3, 0, 2], np.eye(6, dtype=int)[4])
         file["Group/GroupLenType"] = np.outer([4, 2], np.eye(6, dtype=int)[4])
         file["Group/GroupNsubs"] = [2, 1]
