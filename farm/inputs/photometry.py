@@ -199,6 +199,8 @@ def _check_ranges(table: UserTable, values: dict[str, Floats]) -> None:
         table.refuse(values[key] <= 0, f"{key} must be above zero")
     low, high = MAGNITUDE_RANGE
     for key in ("quasar_mag", "host_mag", "star_mag"):
+        if table.has(key) and "vega" in (table.unit(key) or "").lower():
+            raise InputError(f"{table.label}: {table.heading(key)} is on the Vega system; give AB magnitudes")
         outside = (values[key] < low) | (values[key] > high)
         table.refuse(outside, f"{key} is outside {low:g} to {high:g}; give an apparent AB magnitude")
     zero = np.minimum(values["host_mag_err_lo"], values["host_mag_err_hi"]) == 0

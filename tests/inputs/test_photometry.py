@@ -58,6 +58,12 @@ def test_refusals(tmp_path, rows, message):
         read(tmp_path, HEADER + rows)
 
 
+def test_vega_magnitudes_are_not_taken_for_ab(tmp_path):
+    assert read(tmp_path, "name,z,filter,mag (AB)\nA,6,F356W,24\n").host_mag == 24
+    with pytest.raises(InputError, match="give AB"):
+        read(tmp_path, "name,z,filter,mag (Vega)\nA,6,F356W,24\n")
+
+
 def test_a_needed_column_is_asked_for(tmp_path):
     with pytest.raises(InputError, match="--column quasar_mag=COLUMN"):
         read(tmp_path, HEADER + "A,6,F150W,25,0.1,0", needs=("quasar_mag",))
