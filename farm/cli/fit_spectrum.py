@@ -20,6 +20,7 @@ _ADVICE = {
     "poor_fit": "χ² is high: the profile is not Gaussian, or the errors are too small and ΔBIC too large",
     "fwhm_under_1000": "an outflow or the host's own motions could make a component this narrow",
     "wider_than_window": "the line is hard to tell from the continuum; raise window_kms if the data allow",
+    "spike_masked": "a lone high channel, such as a cosmic ray leaves, passed for a line and was left out",
     "incomplete_wing": "over a fifth of one wing has no data",
 }
 

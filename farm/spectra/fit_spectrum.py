@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -17,7 +17,7 @@ from farm.inputs.spectrum import Spectrum, read_resolving_power, read_spectrum
 from farm.inputs.table import ColumnChoices
 from farm.settings import Settings, validate, with_overrides
 from farm.spectra import physics
-from farm.spectra.detection import delta_bic, judge
+from farm.spectra.detection import Verdict, delta_bic, judge
 from farm.spectra.drawing import Curves
 from farm.spectra.line_profile import HALPHA, Profile, Window
 from farm.spectra.settings import FWHM_PER_SIGMA, LIGHT_KMS, NOISE_RANGE, Agn, FitBounds, Instrument, Rule
@@ -33,6 +33,7 @@ CHANNELS_PER_FWHM = 2.2
 _OTHER_LINES = (6302.0, 6365.5, 6680.0, 6718.3, 6732.7)
 _CORE_KMS, _WING_KMS = 500.0, 3000.0
 _MIN_CHANNELS = 15
+_MOST_SPIKES = 3
 #: No real line is Gaussian to better than this share. Smaller errors would call for a second Gaussian.
 _PROFILE_ACCURACY = 0.01
 #: The mocks' window holds too few of a prism's channels, so by default it grows to so many on each side.
@@ -126,22 +127,14 @@ def fit_spectrum(
     window_kms = settings.window_kms or max(Instrument().window_kms, _WINDOW_CHANNELS * channel_kms)
     window, masked = _cut_window(data, velocity, window_kms, LIGHT_KMS / power / FWHM_PER_SIGMA, settings)
 
-    host, single, double = _fit_models(window, settings.sigma_host)
-    if sharper := window.sharpened(single, double):
+    trial, spikes = _try(window, settings), 0
+    while spikes < _MOST_SPIKES and (channel := trial.spike()) is not None:
+        window, spikes = window.without(channel), spikes + 1
+        trial = _try(window, settings)
+    if trial.window.min_sigma < window.min_sigma:
         origin = f"from the narrow line, which is too sharp for {power:.0f} ({origin})"
-        power, window = power * window.min_sigma / sharper.min_sigma, sharper
-        host, single, double = _fit_models(window, settings.sigma_host)
-    sigma_single, sigma_wider = physics.intrinsic_sigma(
-        np.array([single.shape[1], double.shape[3]]), window.min_sigma
-    )
-    measured = {
-        "delta_bic": delta_bic(single.chi2 - double.chi2, len(window.flux)),
-        "width_delta_chi2": host.chi2 - single.chi2,
-        "sigma_single_kms": float(sigma_single),
-        "sigma_dyn_kms": settings.sigma_host,
-        "broad_fwhm_fit_kms": FWHM_PER_SIGMA * sigma_wider,
-    }
-    verdict = judge(measured, settings.selection)
+        power *= window.min_sigma / trial.window.min_sigma
+    window, single, double, measured, verdict = trial
     # A line that is broad as a whole comes from gas too dense to emit [N II].
     best = double if verdict.by_bic else window.fit_single(with_nii=False) if verdict.detected else single
     broad = _broad_line(window, best, line_angstrom, settings) if verdict.detected else {}
@@ -160,9 +153,9 @@ def fit_spectrum(
         resolving_power=power,
         chi2=best.chi2,
         channels=len(window.flux),
-        masked_channels=masked,
+        masked_channels=masked + spikes,
         skipped=data.skipped,
-        flags=flags + _doubts(window, best, broad),
+        flags=flags + ["spike_masked"] * bool(spikes) + _doubts(window, best, broad),
         origins={**data.origins, "resolving_power": origin},
         label=data.label,
         curves=Curves(
@@ -179,11 +172,42 @@ def fit_spectrum(
     )
 
 
-def _fit_models(window: Window, sigma_host: float) -> tuple[Profile, Profile, Profile]:
-    """The host's line, one Gaussian and two. None fits worse than the one before."""
-    host = window.fit_host(math.hypot(sigma_host, window.min_sigma))
+class _Trial(NamedTuple):
+    window: Window
+    single: Profile
+    double: Profile
+    measured: dict[str, float]
+    verdict: Verdict
+
+    def spike(self) -> int | None:
+        """The channel, if one alone is why ΔBIC favours two Gaussians and neither of them is broad."""
+        second_is_wider = self.double.shape[3] > 1.2 * self.single.shape[1]
+        if self.measured["delta_bic"] <= 0 or self.verdict.by_width or second_is_wider:
+            return None
+        residual = (self.window.flux - self.window.model(self.single)) / self.window.error
+        at = int(np.argmax(residual[1:-1])) + 1
+        # An unresolved line puts over half of its peak in the next channel.
+        return at if residual[at] > max(5, 3 * residual[at - 1], 3 * residual[at + 1]) else None
+
+
+def _try(window: Window, settings: SpectrumSettings, may_sharpen: bool = True) -> _Trial:
+    """Fit the host's line, one Gaussian and two, and apply the rule."""
+    host = window.fit_host(math.hypot(settings.sigma_host, window.min_sigma))
     single = min(window.fit_single(), host, key=lambda profile: profile.chi2)
-    return host, single, window.fit_double(single)
+    double = window.fit_double(single)
+    if may_sharpen and (sharper := window.sharpened(single, double)):
+        return _try(sharper, settings, may_sharpen=False)
+    sigma_single, sigma_wider = physics.intrinsic_sigma(
+        np.array([single.shape[1], double.shape[3]]), window.min_sigma
+    )
+    measured = {
+        "delta_bic": delta_bic(single.chi2 - double.chi2, len(window.flux)),
+        "width_delta_chi2": host.chi2 - single.chi2,
+        "sigma_single_kms": float(sigma_single),
+        "sigma_dyn_kms": settings.sigma_host,
+        "broad_fwhm_fit_kms": FWHM_PER_SIGMA * sigma_wider,
+    }
+    return _Trial(window, single, double, measured, judge(measured, settings.selection))
 
 
 def _check_coverage(data: Spectrum, velocity: np.ndarray, z: float) -> tuple[float, list[str]]:

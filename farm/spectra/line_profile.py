@@ -70,6 +70,10 @@ class Window:
         """The lines on their continuum."""
         return self.flux - self.error * self._without_continuum(self.flux - self.lines(profile))
 
+    def without(self, channel: int) -> "Window":
+        velocity, flux, error = np.delete([self.velocity, self.flux, self.error], channel, axis=1)
+        return replace(self, velocity=velocity, flux=flux, error=error)
+
     def fit_host(self, sigma: float) -> Profile:
         """One line as wide as the host's. Its centre is free, since a redshift is never exact."""
         return self._best([[(centre, sigma) for centre in self._centres(sigma)]], fixed_width=True)

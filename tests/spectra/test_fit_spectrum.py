@@ -48,6 +48,15 @@ def test_a_point_source_sharper_than_the_tabulated_resolution_keeps_its_broad_li
     assert not fit(observe(*star_forming(50_000, 10), power=4500)).detected
 
 
+@pytest.mark.parametrize(("channel", "height"), [(256, 12), (243, 40)])
+def test_a_cosmic_ray_beside_a_narrow_line_is_no_black_hole(channel, height):
+    wave, flux, error = observe(*star_forming(3000, 70))
+    flux[channel] += height
+    found = fit((wave, flux, error))
+    assert not found.detected and found.flags == ["spike_masked"]
+    assert (found.masked_channels, found.resolving_power) == (1, 2700)
+
+
 def test_a_line_that_is_broad_as_a_whole_fires_the_width_rule():
     arrays = observe((2000, 0, 600))
     found = fit(arrays)
