@@ -6,9 +6,9 @@ import emcee
 import numpy as np
 from scipy import special
 
+from farm.convergence import effective_ranks, weighted_count
 from farm.imaging import parameters as p
 from farm.imaging.amplitudes import draw_amplitudes
-from farm.imaging.convergence import effective_samples, weighted_count
 from farm.imaging.likelihood import Likelihood
 from farm.imaging.modes import Mode
 from farm.imaging.proposal import Proposal, log_prior
@@ -161,7 +161,7 @@ def independence_chain(pool: Pool, min_ess: float) -> Chain:
         # The first half is burn-in if it does more harm than good. The weights bound the result, because
         # they show a region that the proposal seldom reaches before any walker has stuck there.
         fluxes = pool.points[places, p.HOST_FLUX]
-        ess, burn = max((effective_samples(fluxes[start:]), start) for start in (1, len(places) // 2))
+        ess, burn = max((effective_ranks(fluxes[start:]), start) for start in (1, len(places) // 2))
         ess = min(ess, weighted_count(pool.log_weights()))
         per_step = ess / (len(places) - burn)
     return Chain(pool.points[places[burn:].ravel()], ess)
@@ -194,7 +194,7 @@ def paper_chain(pool: Pool, min_ess: float) -> Chain:
     for _ in range(1 + _PAPER_EXTENSIONS):
         state = sampler.run_mcmc(state, PAPER_STEPS // thin, thin_by=thin, skip_initial_state_check=True)
         points = to_points(sampler.get_chain(discard=PAPER_STEPS // thin // 4, flat=True))
-        ess = effective_samples(points[:, p.HOST_FLUX].reshape(-1, PAPER_WALKERS))
+        ess = effective_ranks(points[:, p.HOST_FLUX].reshape(-1, PAPER_WALKERS))
         if ess >= min_ess:
             break
     return Chain(points, ess)

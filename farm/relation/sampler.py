@@ -9,6 +9,7 @@ import emcee
 import numpy as np
 from scipy.special import ndtr
 
+from farm import convergence
 from farm.relation.proposal import LogDensity, Mixture, adapt
 from farm.relation.settings import Sampler
 
@@ -119,16 +120,8 @@ def _diagnosed(by_step: np.ndarray, sampler: emcee.EnsembleSampler) -> Chain:
 
 
 def effective_samples(draws: np.ndarray) -> np.ndarray:
-    """Geyer's initial positive sequence, about the mean of all walkers, so that a stuck one counts.
-
-    emcee's own estimate takes out each walker's mean, which flatters chains as short as ours.
-    """
-    walkers, steps, _ = draws.shape
-    power = np.abs(np.fft.rfft(draws - draws.mean(axis=(0, 1)), 2 * steps, axis=1)) ** 2
-    covariance = np.fft.irfft(power.sum(axis=0), axis=0)[: steps - steps % 2]
-    pairs = (covariance[0::2] + covariance[1::2]) / covariance[0]
-    time = 2 * (pairs * np.logical_and.accumulate(pairs > 0)).sum(axis=0) - 1
-    return walkers * steps / np.maximum(time, 1)
+    """Of each parameter, for draws over (walker, step, parameter)."""
+    return np.array([convergence.effective_samples(chain) for chain in draws.T])
 
 
 def split_r_hat(draws: np.ndarray) -> np.ndarray:

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import optimize, signal, special, stats
 
+from farm.convergence import effective_ranks
 from farm.imaging import parameters as p
 from farm.imaging.amplitudes import draw_amplitudes, solve_bounded
-from farm.imaging.convergence import effective_samples
 from farm.imaging.likelihood import DETAILS, Likelihood, Quadrature
 from farm.imaging.model import Model, Pixels
 from farm.imaging.proposal import Proposal, log_prior
@@ -84,9 +84,9 @@ def test_a_proposal_draws_from_its_own_density_and_learns_a_target():
 def test_effective_samples_of_an_autoregressive_chain(steps, memory):
     noise = np.random.default_rng(0).standard_normal((steps + 200, 256))
     chain = signal.lfilter([1], [1, -memory], noise, axis=0)[200:]
-    assert effective_samples(chain) == pytest.approx(chain.size * (1 - memory) / (1 + memory), rel=0.15)
+    assert effective_ranks(chain) == pytest.approx(chain.size * (1 - memory) / (1 + memory), rel=0.15)
 
 
 def test_walkers_that_stay_apart_count_once_each():
     chain = np.arange(32) + 1e-3 * np.random.default_rng(0).standard_normal((500, 32))
-    assert effective_samples(chain) == pytest.approx(32, rel=0.05)
+    assert effective_ranks(chain) == pytest.approx(32, rel=0.05)

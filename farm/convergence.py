@@ -11,19 +11,22 @@ def weighted_count(log_weights: np.ndarray) -> float:
 
 
 def effective_samples(chain: np.ndarray) -> float:
-    """The effective size of a (steps, walkers) chain, for percentiles.
+    """The effective size of a (steps, walkers) chain, by Geyer's (1992) initial positive sequence.
 
-    It is that of the ranks (Vehtari et al. 2021). Correlations are taken about the mean of all walkers, not
-    each one's own as emcee does, so walkers that stay apart count as one draw each, however short the chain.
+    Correlations are taken about the mean of all walkers, not each one's own as emcee does, so walkers
+    that stay apart count as one draw each, however short the chain.
     """
     steps, walkers = chain.shape
-    ranks = np.searchsorted(np.sort(chain, axis=None), chain).astype(float)
-    if not ranks.any():
+    if not np.ptp(chain):
         return 1.0
     size = fft.next_fast_len(2 * steps, real=True)
-    power = np.abs(fft.rfft(ranks - ranks.mean(), size, axis=0)) ** 2
+    power = np.abs(fft.rfft(chain - chain.mean(), size, axis=0)) ** 2
     covariance = fft.irfft(power.sum(axis=1), size)[: steps - steps % 2]
-    # Geyer's (1992) initial positive sequence.
     pairs = covariance.reshape(-1, 2).sum(axis=1) / covariance[0]
     time = 2 * pairs[np.logical_and.accumulate(pairs > 0)].sum() - 1
     return float(steps * walkers / max(time, 1))
+
+
+def effective_ranks(chain: np.ndarray) -> float:
+    """The effective size of the chain's ranks (Vehtari et al. 2021), which a long tail does not upset."""
+    return effective_samples(np.searchsorted(np.sort(chain, axis=None), chain).astype(float))
