@@ -9,46 +9,23 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from pydantic import Field
 
-from farm.cosmology import Cosmology
-from farm.errors import InputError
-from farm.inputs.spectrum import Spectrum, read_resolving_power, read_spectrum
+from farm.inputs.spectrum import read_spectrum
 from farm.inputs.table import ColumnChoices
-from farm.settings import Settings, validate, with_overrides
+from farm.settings import validate, with_overrides
 from farm.spectra import physics
 from farm.spectra.detection import Verdict, delta_bic, judge
 from farm.spectra.drawing import Curves
 from farm.spectra.line_profile import HALPHA, Profile, Window
-from farm.spectra.settings import FWHM_PER_SIGMA, LIGHT_KMS, NOISE_RANGE, Agn, FitBounds, Instrument, Rule
+from farm.spectra.line_window import cut_line
+from farm.spectra.settings import FWHM_PER_SIGMA, LIGHT_KMS, Instrument, SpectrumSettings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 #: Puts the width rule at a FWHM of 1,000 km/s. M_dyn = M★ would make real dwarfs far too cold.
 SIGMA_HOST_KMS = 212.0
-#: NIRSpec's resolution element, from which R follows when nothing gives it.
-CHANNELS_PER_FWHM = 2.2
-#: [O I], He I and [S II], in vacuum. They would bend the continuum, so their channels are left out.
-_OTHER_LINES = (6302.0, 6365.5, 6680.0, 6718.3, 6732.7)
-_CORE_KMS, _WING_KMS = 500.0, 3000.0
-_MIN_CHANNELS = 15
 _MOST_SPIKES = 3
-#: No real line is Gaussian to better than this share. Smaller errors would call for a second Gaussian.
-_PROFILE_ACCURACY = 0.01
-#: The mocks' window holds too few of a prism's channels, so by default it grows to so many on each side.
-_WINDOW_CHANNELS = 20
-
-
-class SpectrumSettings(Settings):
-    z: float = Field(gt=0, le=30)
-    sigma_host: float = Field(ge=0, le=2000)
-    resolving_power: float | None = Field(None, ge=10, le=1e6)
-    window_kms: float | None = Field(None, ge=2000, le=1e5)
-    selection: Rule = Rule()
-    fit: FitBounds = FitBounds()
-    agn: Agn = Agn()
-    cosmology: Cosmology = Cosmology()
 
 
 @dataclass(frozen=True)
@@ -118,14 +95,8 @@ def fit_spectrum(
     data = read_spectrum(
         spectrum, settings.z, wave_unit=wave_unit, flux_unit=flux_unit, rest_frame=rest_frame, columns=columns
     )
-    line_angstrom = HALPHA * (1 + settings.z)
-    velocity = LIGHT_KMS * (data.wave_angstrom / line_angstrom - 1)
-    channel_kms, flags = _check_coverage(data, velocity, settings.z)
-    power, origin = _resolving_power(
-        data, line_angstrom, channel_kms, settings.resolving_power or resolving_power
-    )
-    window_kms = settings.window_kms or max(Instrument().window_kms, _WINDOW_CHANNELS * channel_kms)
-    window, masked = _cut_window(data, velocity, window_kms, LIGHT_KMS / power / FWHM_PER_SIGMA, settings)
+    cut = cut_line(data, settings, settings.resolving_power or resolving_power)
+    window, power, origin = cut.window, cut.resolving_power, cut.resolving_power_origin
 
     trial, spikes = _try(window, settings), 0
     while spikes < _MOST_SPIKES and (channel := trial.spike()) is not None:
@@ -137,7 +108,7 @@ def fit_spectrum(
     window, single, double, measured, verdict = trial
     # A line that is broad as a whole comes from gas too dense to emit [N II].
     best = double if verdict.by_bic else window.fit_single(with_nii=False) if verdict.detected else single
-    broad = _broad_line(window, best, line_angstrom, settings) if verdict.detected else {}
+    broad = _broad_line(window, best, settings) if verdict.detected else {}
 
     lines = window.lines(best)
     quiet = lines / window.error <= max(1.0, np.quantile(lines / window.error, 0.25))
@@ -148,14 +119,14 @@ def fit_spectrum(
         width_delta_chi2=measured["width_delta_chi2"],
         sigma_single_kms=measured["sigma_single_kms"],
         sigma_host_kms=settings.sigma_host,
-        noise=float(np.median(window.error[quiet])) * math.sqrt(channel_kms / Instrument().channel_kms),
+        noise=float(np.median(window.error[quiet])) * math.sqrt(cut.channel_kms / Instrument().channel_kms),
         z=settings.z,
         resolving_power=power,
         chi2=best.chi2,
         channels=len(window.flux),
-        masked_channels=masked + spikes,
+        masked_channels=cut.masked + spikes,
         skipped=data.skipped,
-        flags=flags + ["spike_masked"] * bool(spikes) + _doubts(window, best, broad),
+        flags=cut.flags + ["spike_masked"] * bool(spikes) + _doubts(window, best, broad),
         origins={**data.origins, "resolving_power": origin},
         label=data.label,
         curves=Curves(
@@ -210,93 +181,13 @@ def _try(window: Window, settings: SpectrumSettings, may_sharpen: bool = True) -
     return _Trial(window, single, double, measured, judge(measured, settings.selection))
 
 
-def _check_coverage(data: Spectrum, velocity: np.ndarray, z: float) -> tuple[float, list[str]]:
-    """The channel's width at the line, and a flag for holes in its wings. Refuse a line with no data."""
-    good = velocity[np.isfinite(data.flux)]
-    line = f"Hα at z = {z:g} ({HALPHA * (1 + z) / 1e4:.4f} µm)"
-    if not (good[0] < -_WING_KMS / 2 and good[-1] > _WING_KMS / 2):
-        low, high = data.wave_angstrom[np.isfinite(data.flux)][[0, -1]] / 1e4
-        raise InputError(
-            f"{data.label}: {line} falls off the end of the spectrum, or within {_WING_KMS / 2:,.0f} km/s "
-            f"of it; the data cover {low:.5g} to {high:.5g} µm. Check --z and --wave-unit, and give "
-            "--rest-frame if the wavelengths are not those observed"
-        )
-    # The median of the nearest spacings holds even if the file leaves out the rows of a gap.
-    nearest = np.argsort(np.abs(velocity[1:] + velocity[:-1]), kind="stable")[:21]
-    channel_kms = float(np.median(np.diff(velocity)[nearest]))
-
-    def covered(low: float, high: float) -> float:
-        edges = np.clip([good - 0.6 * channel_kms, good + 0.6 * channel_kms], low, high)
-        edges[0, 1:] = np.maximum(edges[0, 1:], edges[1, :-1])
-        return float(np.sum(edges[1] - edges[0])) / (high - low)
-
-    wings = min(covered(-_WING_KMS, 0), covered(0, _WING_KMS))
-    if (core := covered(-_CORE_KMS, _CORE_KMS)) < 0.6 or wings < 0.45:
-        part = f"{core:.0%} of its core" if core < 0.6 else f"{wings:.0%} of one wing"
-        raise InputError(
-            f"{data.label}: {line} falls in a gap of the spectrum, with data on {part}, so nothing can be "
-            "said of a broad line; use another exposure or grating"
-        )
-    return channel_kms, ["incomplete_wing"] if wings < 0.8 else []
-
-
-def _resolving_power(
-    data: Spectrum, line_angstrom: float, channel_kms: float, given: Any
-) -> tuple[float, str]:
-    if isinstance(given, numbers.Real):
-        return float(given), "as given"
-    if given is not None:
-        return read_resolving_power(given, line_angstrom), "from the dispersion table"
-    if (known := np.isfinite(data.resolving_power) & (data.resolving_power >= 10)).any():
-        return float(
-            np.interp(line_angstrom, data.wave_angstrom[known], data.resolving_power[known])
-        ), "from the file"
-    return LIGHT_KMS / (
-        CHANNELS_PER_FWHM * channel_kms
-    ), f"assumed, for a FWHM of {CHANNELS_PER_FWHM} channels"
-
-
-def _cut_window(
-    data: Spectrum, velocity: np.ndarray, window_kms: float, instrument_kms: float, settings: SpectrumSettings
-) -> tuple[Window, int]:
-    """The channels to fit, and how many the file masks among them."""
-    if 1.5 * instrument_kms > settings.fit.max_sigma_kms:
-        raise InputError(
-            f"the instrument's σ of {instrument_kms:,.0f} km/s leaves no room for a broad line under "
-            f"fit.max_sigma_kms = {settings.fit.max_sigma_kms:,.0f}; check --resolving-power"
-        )
-    wanted = np.abs(velocity) <= window_kms
-    reach = 3 * math.hypot(instrument_kms, settings.sigma_host)
-    for wave in _OTHER_LINES:
-        wanted &= (np.abs(velocity - LIGHT_KMS * (wave / HALPHA - 1)) > reach) | (
-            np.abs(velocity) < _WING_KMS
-        )
-    use = wanted & np.isfinite(data.flux)
-    if use.sum() < _MIN_CHANNELS:
-        raise InputError(
-            f"{data.label} has {use.sum()} channels to fit within {window_kms:,.0f} km/s of Hα, and "
-            f"needs {_MIN_CHANNELS}; widen that with --set window_kms=N, or use a finer spectrum"
-        )
-    if not NOISE_RANGE[0] <= (error := np.median(data.error[use])) <= NOISE_RANGE[1]:
-        raise InputError(
-            f"{data.label}: an error of {error:.2g} erg/s/cm²/Å is no telescope's ({data.origins['error']}); "
-            'give --flux-unit with its scale, such as "1e-20 erg/s/cm2/A"'
-        )
-    limits = (instrument_kms, settings.fit.max_sigma_kms, settings.fit.max_offset_kms)
-    flux = data.flux[use]
-    errors = np.maximum(data.error[use], _PROFILE_ACCURACY * (flux - np.median(flux)))
-    return Window(velocity[use], flux, errors, *limits), int((wanted & ~use).sum())
-
-
-def _broad_line(
-    window: Window, profile: Profile, line_angstrom: float, settings: SpectrumSettings
-) -> dict[str, Any]:
+def _broad_line(window: Window, profile: Profile, settings: SpectrumSettings) -> dict[str, Any]:
     """The widest line's values. Their errors are log-normal, and grow with a reduced χ² above 1."""
     observed, area = profile.shape[-1], profile.fluxes[-1]
     sigma = float(physics.intrinsic_sigma(observed, window.min_sigma))
     if not (sigma > 0 and area > 0):
         return {}
-    flux = area * line_angstrom / LIGHT_KMS
+    flux = area * HALPHA * (1 + settings.z) / LIGHT_KMS
     luminosity = flux * float(physics.luminosity_per_flux_cm2(settings.z, settings.cosmology))
     log_slopes = np.array([observed / sigma**2, 1 / area])
     covariance = (

@@ -1,4 +1,4 @@
-"""The job file of a `broad-line` campaign. Defaults are those of Ziparo et al. (2026), §2."""
+"""Settings of `broad-line` jobs and of `fit-spectrum`. Defaults are those of Ziparo et al. (2026), §2."""
 
 import math
 from typing import Annotated, Literal, Self
@@ -183,3 +183,16 @@ class BroadLineSettings(JobSettings):
                 "and 200 times the instrument's σ"
             )
         return self
+
+
+class SpectrumSettings(Settings):
+    """The options of a fit to a real spectrum."""
+
+    z: float = Field(gt=0, le=30)
+    sigma_host: float = Field(ge=0, le=2000)
+    resolving_power: float | None = Field(None, ge=10, le=1e6)
+    window_kms: float | None = Field(None, ge=2000, le=1e5)
+    selection: Rule = Rule()
+    fit: FitBounds = FitBounds()
+    agn: Agn = Agn()
+    cosmology: Cosmology = Cosmology()
