@@ -349,7 +349,7 @@ class UserTable:
             return column
         return [
             ""
-            if item is None or item is np.nan
+            if item is None or (isinstance(item, float) and np.isnan(item))
             else item.decode(errors="replace").strip()
             if isinstance(item, bytes)
             else str(item).strip()

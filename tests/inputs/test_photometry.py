@@ -58,6 +58,11 @@ def test_refusals(tmp_path, rows, message):
         read(tmp_path, HEADER + rows)
 
 
+def test_a_missing_number_is_no_name():
+    with pytest.raises(InputError, match=r"row 2.*name is empty"):
+        read_photometry({"name": [746, np.nan], "z": 6, "filter": ["F150W", "F356W"], "mag": 24})
+
+
 def test_vega_magnitudes_are_not_taken_for_ab(tmp_path):
     assert read(tmp_path, "name,z,filter,mag (AB)\nA,6,F356W,24\n").host_mag == 24
     with pytest.raises(InputError, match="give AB"):
