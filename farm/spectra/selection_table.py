@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from farm.errors import InputError
+from farm.inputs.table_writer import check_output_path
 
 AXES = ("z", "noise", "log_mstar", "log_mbh")
 _FORMATS = {".ecsv": "ascii.ecsv", ".fits": "fits"}
@@ -24,6 +25,7 @@ def write_selection(selection: xr.Dataset, path: Path, overwrite: bool) -> None:
     from astropy.table import Column, Table
 
     file_format = _format(path)
+    path = check_output_path(path, list(_FORMATS))
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists; choose another name, or pass overwrite=True")
     table = Table(

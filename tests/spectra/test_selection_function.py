@@ -93,6 +93,8 @@ def test_an_export_reads_back_even_in_another_order(selection, tmp_path, suffix)
     assert SelectionFunction(path).dataset.attrs == original.attrs
     with pytest.raises(InputError, match="exists"):
         selection.export(path)
+    with pytest.raises(InputError, match="folder"):
+        selection.export(tmp_path / "absent" / path.name)
 
     table = Table.read(path)
     table.meta.clear()
