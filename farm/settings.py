@@ -165,6 +165,8 @@ def validate(model: type[S], data: Mapping[str, Any], source: str = "", folder: 
 
 def _builtin(value: Any) -> Any:
     """Callers pass arrays and tuples where a file would hold numbers and lists."""
+    if isinstance(value, np.ndarray) and hasattr(value, "unit"):
+        raise InputError(f"{value} has a unit; give a plain number, in the unit that the setting documents")
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, Mapping):

@@ -2,7 +2,9 @@
 
 import tomllib
 
+import numpy as np
 import pytest
+from astropy import units
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -104,6 +106,12 @@ def test_any_value_is_taken_or_refused_plainly(key, value):
 def test_a_bad_site_is_refused(site, message):
     with pytest.raises(farm.InputError, match=message):
         read_site(site)
+
+
+def test_arrays_are_taken_as_lists_but_units_are_not_dropped():
+    assert read_job(toy(x=np.arange(3.0), draws=np.int64(2))).settings.x == [0, 1, 2]
+    with pytest.raises(farm.InputError, match="has a unit"):
+        read_job(toy(scale=3 * units.km))
 
 
 def test_walltimes_are_read_as_sbatch_reads_them():
