@@ -11,7 +11,7 @@ _JANSKY_ZEROPOINT = 8.9
 _PER_PIXEL = re.compile(r"\s*(/\s*pix(el)?|[ .*]pix(el)?\^?-1)$", re.IGNORECASE)
 #: As headers spell them, and as astropy does.
 _SPELLINGS = {"mjy/sr": "MJy/sr", "njy": "nJy", "ujy": "uJy", "jy": "Jy", "nanomaggies": "nanomaggy"}
-_TOTAL_COUNTS = {"electrons", "electron", "counts", "count", "dn"}
+_COUNTS = re.compile(r"(electrons?|e-?|counts?|cts?|dn|adu)(?P<rate>/s(ec(ond)?)?|\.?s\^?-1)?|(?P<cps>cps)")
 
 
 def header_zeropoint(plane: Plane, pixel_scale_arcsec: float) -> tuple[float, str]:
@@ -51,6 +51,9 @@ def _jansky_per_unit(text: str, pixel_scale_arcsec: float) -> float | None:
 
 
 def _hubble_zeropoint(plane: Plane, unit: str) -> tuple[float, str] | None:
+    counts = _COUNTS.fullmatch(_PER_PIXEL.sub("", unit).lower().replace(" ", ""))
+    if unit and not counts:  # the keywords outlive an image's conversion to another unit
+        return None
     flam, pivot_angstrom, fnu = (plane.number(key) or 0 for key in ("PHOTFLAM", "PHOTPLAM", "PHOTFNU"))
     if flam > 0 and pivot_angstrom > 0:
         jansky, origin = flam * pivot_angstrom**2 / 2.99792458e18 * 1e23, "PHOTFLAM and PHOTPLAM"
@@ -58,7 +61,7 @@ def _hubble_zeropoint(plane: Plane, unit: str) -> tuple[float, str] | None:
         jansky, origin = fnu, "PHOTFNU"
     else:
         return None
-    if unit.lower() in _TOTAL_COUNTS:  # the keywords are for counts per second
+    if counts and not (counts["rate"] or counts["cps"]):  # the keywords are for counts per second
         if (exposure_s := plane.number("EXPTIME") or 0) <= 0:
             return None
         jansky, origin = jansky / exposure_s, f"{origin}, and EXPTIME"

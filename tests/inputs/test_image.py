@@ -78,6 +78,9 @@ def test_every_layout_gives_the_same_stamp(tmp_path):
         ({"BUNIT": "ADU", "MAGZPT": 25.1}, 25.1),
         ({"BUNIT": "ELECTRONS/S", "PHOTFLAM": 2.2483504e-20, "PHOTPLAM": 12486.069}, 26.230),
         ({"BUNIT": "ELECTRONS", "PHOTFNU": 1.1692158e-07, "EXPTIME": 100}, 31.230),
+        ({"BUNIT": "e-", "PHOTFNU": 1.1692158e-07, "EXPTIME": 100}, 31.230),
+        ({"BUNIT": "electron / s", "PHOTFNU": 1.1692158e-07, "EXPTIME": 100}, 26.230),
+        ({"PHOTFNU": 1.1692158e-07, "EXPTIME": 100}, 26.230),
     ],
 )
 def test_zero_points(tmp_path, cards, zeropoint):
@@ -154,6 +157,8 @@ def test_a_mosaic_is_cut_without_being_loaded(tmp_path):
     [
         ({}, {"zeropoint": None}, "no zero point"),
         ({"BUNIT": "DN/s"}, {"zeropoint": None}, "not a flux density"),
+        ({"BUNIT": "nano-Jansky", "PHOTFNU": 1e-7}, {"zeropoint": None}, "no zero point"),
+        ({"BUNIT": "erg/s/cm2/Angstrom", "PHOTFNU": 1e-7}, {"zeropoint": None}, "no zero point"),
         ({"BUNIT": "nJy", "MAGZPT": 28.0}, {"zeropoint": None}, "but MAGZPT"),
         ({}, {"pixel_scale_arcsec": None}, "no pixel scale"),
         (
