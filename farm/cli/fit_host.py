@@ -98,7 +98,11 @@ def fit_host(
     from farm.imaging import host_export
     from farm.imaging.fit_host import fit_host
     from farm.imaging.scene import Priors
+    from farm.inputs.image import read_header
 
+    if target is not None and z is not None:
+        header = {} if filter and exposure else read_header(image)
+        host_export.describe_target(header, not no_quasar, target, z, filter, exposure)
     fit = fit_host(
         image,
         psf,

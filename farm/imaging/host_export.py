@@ -62,28 +62,41 @@ def _write_images(fit: HostFit, path: str | Path, images: dict[str, np.ndarray])
     hdus.writeto(Path(path).expanduser(), overwrite=True)
 
 
-def targets_entry(
-    fit: HostFit, name: str, z: float, filter: str | None = None, exposure_s: float | None = None
-) -> str:
-    """TOML for a host-bias job file. The filter and the exposure default to the image header's."""
+def describe_target(
+    header: Any, has_quasar: bool, name: str, z: float, filter: str | None, exposure_s: float | None
+) -> dict[str, Any]:
+    """The keys of a `[[targets]]` entry that need no fit, so that bad ones can be refused before it."""
+    from farm.imaging.filters import NIRCAM_FILTERS  # brings pydantic, which a plain fit does without
+
     require_between("--z", z, 0.01, 20)
     require_between("--exposure", exposure_s, 1, 1e7, "s")
-    if fit.quasar_mag is None:
+    if not has_quasar:
         raise InputError("a [[targets]] entry needs a quasar; leave out --no-quasar")
-    header = fit.stamp.header
+    if not name.strip():
+        raise InputError("--target is empty; give the quasar's name")
     filter = filter or _first(
         header, ("PUPIL", "FILTER"), lambda value: re.fullmatch(r"F\d{3}[A-Z]2?", value)
     )
     exposure_s = exposure_s or _first(header, ("EFFEXPTM", "XPOSURE", "EXPTIME"), lambda value: value > 1)
-    for value, option in ((filter, "--filter"), (exposure_s, "--exposure")):
-        if value is None:
-            raise InputError(f"the [[targets]] entry needs {option}, which the image's header does not give")
+    if filter is None or exposure_s is None:
+        option = "--filter" if filter is None else "--exposure"
+        raise InputError(f"the [[targets]] entry needs {option}, which the image's header does not give")
+    if (filter := filter.strip().upper()) not in NIRCAM_FILTERS:
+        raise InputError(
+            f"campaigns cannot simulate {filter}; leave out --target, or give as --filter one of NIRCam's "
+            + ", ".join(NIRCAM_FILTERS)
+        )
+    return {"name": name, "filter": filter, "z": float(z), "exposure_s": float(exposure_s)}
+
+
+def targets_entry(
+    fit: HostFit, name: str, z: float, filter: str | None = None, exposure_s: float | None = None
+) -> str:
+    """TOML for a host-bias job file. The filter and the exposure default to the image header's."""
+    target = describe_target(fit.stamp.header, fit.quasar_mag is not None, name, z, filter, exposure_s)
+    assert fit.quasar_mag is not None
     low, middle, high = fit.host_mag
-    entry: dict[str, Any] = {
-        "name": name,
-        "filter": str(filter).upper(),
-        "z": float(z),
-        "exposure_s": float(exposure_s or 0),
+    entry = target | {
         "quasar_mag": round(fit.quasar_mag[1], 3),
         "host_mag": round(middle if fit.host_mag_limit is None else fit.host_mag_limit, 3),
         **({"host_mag_err": round((high - low) / 2, 4)} if fit.host_detected else {}),

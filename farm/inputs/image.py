@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from farm.errors import InputError
 from farm.inputs.fits_planes import Plane, header_pixel_scale, named_plane, open_planes
-from farm.inputs.noise_planes import main_plane, matching_plane, read_variance
+from farm.inputs.noise_planes import MAP_NAMES, main_plane, matching_plane, read_variance
 from farm.inputs.zeropoints import header_zeropoint
 
 MAX_STAMP_SIDE = 1024
 MIN_STAMP_SIDE = 15
 #: A stamp's side when none is asked for: the larger of the two.
 DEFAULT_SIDE_ARCSEC, DEFAULT_SIDE_PIXELS = 6.0, 129
+_EXTENSIONS = ("SCI", "SCIENCE", "IMAGE", "DATA", "PRIMARY")
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,8 @@ def read_stamp(
     require_between("--pixel-scale", pixel_scale_arcsec, 1e-3, 100, "arcsec")
     require_between("--size", size_arcsec, 0, 1e5, "arcsec")
     origins = {"pixel_scale": "--pixel-scale", "zeropoint": "--zeropoint"}
-    with open_planes(source, "image") as planes:
-        plane = main_plane(planes, ("SCI", "SCIENCE", "IMAGE", "DATA", "PRIMARY"), "image")
+    with open_planes(source, "image", MAP_NAMES) as planes:
+        plane = main_plane(planes, _EXTENSIONS, "image")
         if pixel_scale_arcsec is None:
             pixel_scale_arcsec = header_pixel_scale(plane, "give --pixel-scale")
             origins["pixel_scale"] = "the header"
@@ -94,6 +95,12 @@ def read_stamp(
         plane.label,
         origins,
     )
+
+
+def read_header(source: Any) -> Any:
+    """The header that `read_stamp` would give, without the pixels."""
+    with open_planes(source, "image") as planes:
+        return main_plane(planes, _EXTENSIONS, "image").header
 
 
 def require_between(option: str, value: float | None, low: float, high: float, unit: str = "") -> None:

@@ -193,6 +193,15 @@ def test_the_printed_entry_is_a_campaigns_target(files):
     assert (target.host_mag, target.sky_rms_njy) == pytest.approx((23.5, SKY_NJY), abs=0.02)
 
 
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [([], "needs --filter"), (["--filter", "F125W", "--exposure", 3100], "cannot simulate F125W")],
+)
+def test_an_entry_that_cannot_be_written_is_refused_before_the_fit(files, words, cause):
+    unfittable = [files / "psf.fits", "--psf", files / "absent.fits"]
+    assert cause in refusal("fit-host", *unfittable, "--target", "Q", "--z", 6, *words)
+
+
 def test_any_name_stays_text_in_the_entry():
     (entry,) = tomllib.loads(targets_entry(fit(*scene()), NAME, 6, "F356W", 3100))["targets"]
     assert entry["name"] == NAME
