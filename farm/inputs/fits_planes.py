@@ -3,7 +3,7 @@
 import re
 import warnings
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -52,15 +52,20 @@ class Plane:
 
 
 def split_extension(source: str | PathLike[str]) -> tuple[Path, str | None]:
-    """Take `image.fits[ERR]` or `image.fits[2]` apart, unless a file has just that name."""
+    """Take `FILE[ERR]`, `FILE[SCI,2]` or `FILE[2]` apart, unless a file has just that name."""
     path = Path(source).expanduser()
     named = re.fullmatch(r"(.+)\[([^\[\]]+)\]", str(path))
-    return (Path(named[1]), named[2].strip().upper()) if named and not path.exists() else (path, None)
+    if not named or path.exists():
+        return path, None
+    return Path(named[1]), re.sub(r"\s*,\s*", ",", named[2].strip().upper())
 
 
 @contextmanager
-def open_planes(source: Any, role: str) -> Iterator[list[Plane]]:
-    """The images in a file, the one that `FILE[EXTENSION]` names, or an array as an image."""
+def open_planes(source: Any, role: str, maps: Collection[str] = ()) -> Iterator[list[Plane]]:
+    """The images in a file, the one that `FILE[EXTENSION]` names, or an array as an image.
+
+    A SCI extension that is named comes with those of its version that are called one of `maps`.
+    """
     if not isinstance(source, str | PathLike):
         yield [_array_plane(source, role)]
         return
@@ -75,7 +80,7 @@ def open_planes(source: Any, role: str) -> Iterator[list[Plane]]:
         try:
             # An open file, so that astropy takes no name for an address to download from.
             with path.open("rb") as file, fits.open(file, memmap=False) as hdus:
-                yield _file_planes(hdus, path, wanted, role)
+                yield _file_planes(hdus, path, wanted, role, maps)
         except InputError:
             raise
         except (OSError, EOFError, ValueError, TypeError, KeyError, zlib.error, fits.VerifyError) as error:
@@ -91,11 +96,21 @@ def _array_plane(source: Any, role: str) -> Plane:
     return Plane(f"the {role}", "", {} if unit is None else {"BUNIT": str(unit)}, array.shape, array)
 
 
-def _file_planes(hdus: Any, path: Path, wanted: str | None, role: str) -> list[Plane]:
+def _file_planes(hdus: Any, path: Path, wanted: str | None, role: str, maps: Collection[str]) -> list[Plane]:
+    chosen = [
+        hdu
+        for number, hdu in enumerate(hdus)
+        if wanted in (None, hdu.name.upper(), str(number), f"{hdu.name.upper()},{hdu.ver}")
+    ]
+    if len(chosen) == 1 and chosen[0].name.upper() == "SCI":
+        # Where several SCI share a version, nothing says whose the maps are.
+        version = [hdu for hdu in hdus if hdu.ver == chosen[0].ver]
+        if sum(hdu.name.upper() == "SCI" for hdu in version) == 1:
+            chosen += [hdu for hdu in version if hdu.name.upper() in maps]
     planes, cubes = [], []
     for number, hdu in enumerate(hdus):
         shape: Any = hdu.shape if hdu.is_image else ()
-        if len(shape) < 2 or 0 in shape or wanted not in (None, hdu.name.upper(), str(number)):
+        if len(shape) < 2 or 0 in shape or hdu not in chosen:
             continue
         if max(shape[:-2], default=1) > 1:
             cubes.append(shape)

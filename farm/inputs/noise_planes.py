@@ -15,14 +15,14 @@ _KINDS = {
     "variance": (("VAR", "VARIANCE"), 1),
     "weight": (("WHT", "WEIGHT", "IVM", "IVAR"), -1),
 }
-_NOT_PICTURES = {name for names, _ in _KINDS.values() for name in names} | {"DQ", "MASK", "CON", "CTX"}
+MAP_NAMES = {name for names, _ in _KINDS.values() for name in names} | {"DQ", "MASK", "CON", "CTX"}
 
 
 def main_plane(planes: Sequence[Plane], names: Sequence[str], role: str) -> Plane:
     """The extension with the first of `names` that the file has, or its only image that is no noise map."""
     if (plane := named_plane(planes, names)) is not None:
         return plane
-    candidates = [plane for plane in planes if plane.name not in _NOT_PICTURES]
+    candidates = [plane for plane in planes if plane.name not in MAP_NAMES]
     if len(candidates) != 1:
         found = ", ".join(plane.name or "unnamed" for plane in planes[:8])
         raise InputError(f"{planes[0].label}: the file's images are {found}; give the {role} as FILE[NAME]")

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from farm.errors import InputError
 from farm.inputs.fits_planes import Plane, header_pixel_scale, open_planes
-from farm.inputs.noise_planes import main_plane, read_variance
+from farm.inputs.noise_planes import MAP_NAMES, main_plane, read_variance
 
 MAX_PSF_SIDE = 4096
 MAX_OVERSAMPLING = 32
@@ -107,7 +107,7 @@ def read_psf(
     or `PIXSCL`; `OVERSAMP`; the image's scale. Its noise comes from `error` (σ), `weight` (1/σ²) or
     an `ERR` extension beside it. `effective` says that its samples hold the image's pixel response.
     """
-    with open_planes(source, "PSF") as planes:
+    with open_planes(source, "PSF", MAP_NAMES) as planes:
         plane = main_plane(planes, _EXTENSIONS, "PSF")
         if max(plane.shape) > MAX_PSF_SIDE:
             raise InputError(f"{plane.label} is over {MAX_PSF_SIDE} pixels wide, the limit for a PSF")

@@ -63,6 +63,20 @@ def test_every_layout_gives_the_same_stamp(tmp_path):
         assert stamp.position == (10, 10)
 
 
+def test_a_named_science_extension_keeps_its_own_errors_and_mask(tmp_path):
+    hdus = [fits.PrimaryHDU()]
+    for chip in (1, 2):
+        planes = {"SCI": IMAGE * chip, "ERR": ERROR * chip, "MASK": (chip < IMAGE).astype(np.uint8)}
+        hdus += [fits.ImageHDU(plane, name=name, ver=chip) for name, plane in planes.items()]
+    fits.HDUList(hdus).writeto(path := tmp_path / "chips.fits")
+    for extension, chip in (("1", 1), ("4", 2), ("SCI,1", 1), ("sci, 2", 2)):
+        stamp = read_stamp(f"{path}[{extension}]", **PLAIN)
+        np.testing.assert_array_equal(stamp.image, IMAGE * chip)
+        np.testing.assert_array_equal(stamp.variance, np.where(chip < IMAGE, np.nan, 4 * chip**2))
+    with pytest.raises(InputError, match="2 of these"):
+        read_stamp(f"{path}[SCI]", **PLAIN)
+
+
 @pytest.mark.parametrize(
     ("cards", "zeropoint"),
     [
