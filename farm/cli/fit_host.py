@@ -23,6 +23,7 @@ _FAILURES = {
 _ADVICE = {
     "psf_mismatch": "the residuals follow the quasar; try other PSFs (a bright, uneven host also does this)",
     "psfs_disagree": "the host is detected with some of the PSFs only",
+    "psf_sky": "a PSF's edge is not empty, which biases the magnitudes; mend its sky, or cut it wider",
     "off_centre": "the source is far from the image's middle; check its position",
     "noise_unmeasured": "too little empty sky to measure it; raise --size or give --noise-factor",
     "errors_too_large": "the sky is far quieter than its errors; for relative weights give --noise-factor",

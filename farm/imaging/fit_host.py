@@ -27,6 +27,8 @@ _UNBLURRED_OVERSAMPLING = 8
 _ROUNDS = 3
 #: The paper's three pixels of 0.031″; coarser images keep the three pixels.
 _OFFSET_ARCSEC = 0.093
+#: A PSF's sky this far below zero, as a share of its light, puts a host out by tenths of a magnitude.
+_LEAST_PEDESTAL = -0.2
 
 
 def fit_host(
@@ -75,6 +77,12 @@ def fit_host(
         read_psf(source, scale, oversampling=psf_oversampling, effective=psf_effective, error=e, weight=w)
         for source, e, w in _psf_sources(psf, psf_error, psf_weight)
     ]
+    for each in psfs:
+        if each.pedestal < _LEAST_PEDESTAL:
+            raise InputError(
+                f"{each.origin}: the PSF's sky is over-subtracted, by {-each.pedestal:.0%} of the sum of its "
+                "pixels; bring its outskirts to zero, or cut a noisy star smaller"
+            )
     fwhm_pixels = psfs[0].fwhm_arcsec / scale
     centre = _target(stamp, fwhm_pixels, quasar, placed=xy is not None or radec is not None)
     grids, cores = zip(*(_sampled(each, scale) for each in psfs), strict=True)

@@ -16,6 +16,8 @@ from farm.inputs.psf import Psf
 _PERCENTILES = (15.865, 50, 84.135)
 #: Sky this much quieter than the error map says is flagged. Drizzling alone does not do it.
 _QUIET_RATIO = 0.5
+#: A PSF whose pedestal is outside this range is flagged. Its own wings make a small positive one.
+_PEDESTALS = (-0.03, 0.1)
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,7 @@ def summarise(
     raised = {
         "psf_mismatch": detection.psf_mismatch,
         "psfs_disagree": len({bool(each.failed_tests) for each in alone}) > 1,
+        "psf_sky": any(not _PEDESTALS[0] < psf.pedestal < _PEDESTALS[1] for psf in psfs),
         "off_centre": np.hypot(*moved) > 2 * near_pixels(stamp),
         "noise_unmeasured": np.isnan(noise.ratio),
         "errors_too_large": noise.ratio < _QUIET_RATIO * noise_factor,

@@ -43,6 +43,16 @@ class Psf:
         """The diameter of a disc as large as the samples above half the peak; good to about a sample."""
         return 2 * _core_radius(self.image) * self.pixel_scale_arcsec
 
+    @property
+    def pedestal(self) -> float:
+        """The share of the light in a flat sky at the level of the outer tenth. Whole PSFs have 0 to 0.02."""
+        width = max(min(self.image.shape) // 10, 1)
+        if min(self.image.shape) <= 2 * width:
+            return 0.0
+        edge = np.ones(self.image.shape, dtype=bool)
+        edge[width:-width, width:-width] = False
+        return float(np.median(self.image[edge]) * self.image.size)
+
     def resampled(self, pixel_scale_arcsec: float, side: int | None = None) -> "Psf":
         """The light in each pixel of another square grid, whose middle `(side - 1) / 2` is the core.
 

@@ -131,6 +131,17 @@ def test_errors_that_are_too_small_are_widened_and_too_large_are_flagged():
     assert "errors_too_large" in fit(image, error * 5).flags
 
 
+def test_sky_in_a_psf_is_flagged_or_refused():
+    star = np.pad(CAMERA.draw((41, 41), (20, 20), 22), 30)
+
+    def with_sky(share):
+        return fit(*scene(), psf=star + share * star.mean(), psf_oversampling=1)
+
+    assert ["psf_sky" in with_sky(share).flags for share in (-0.1, 0, 0.3)] == [True, False, True]
+    with pytest.raises(InputError, match="over-subtracted, by 43%"):
+        with_sky(-0.3)
+
+
 def _hole(image):
     image = image.copy()
     image[35:43, 43:51] = np.nan
