@@ -25,11 +25,13 @@ class TrueMasses:
 
     def mean_log_mbh(self, observed_log_mstar: np.ndarray, mstar_error: float) -> np.ndarray:
         """The mean log M_BH, true or observed, at each observed log M★ (Li eq. 7)."""
-        mean = softmax(self.log_probability, axis=1) @ self.log_mbh
+        seen = np.isfinite(self.log_probability).any(axis=1)  # the heaviest hosts may hide every AGN
+        log_mstar, log_probability = self.log_mstar[seen], self.log_probability[seen]
+        mean = softmax(log_probability, axis=1) @ self.log_mbh
         if mstar_error < STEP:
-            return np.interp(observed_log_mstar, self.log_mstar, mean)
-        offsets = (observed_log_mstar[:, None] - self.log_mstar) / mstar_error
-        return softmax(logsumexp(self.log_probability, axis=1) - 0.5 * offsets**2, axis=1) @ mean
+            return np.interp(observed_log_mstar, log_mstar, mean)
+        offsets = (observed_log_mstar[:, None] - log_mstar) / mstar_error
+        return softmax(logsumexp(log_probability, axis=1) - 0.5 * offsets**2, axis=1) @ mean
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """log M★ and log M_BH."""

@@ -97,3 +97,13 @@ def test_the_bundled_boundaries_are_what_the_job_gives(tmp_path):
         farm.relation_likelihood("jades", preset="ziparo", selection=one)([1.2, 6.7, 1]) for one in sources
     ]
     np.testing.assert_allclose(values, values[0], atol=0.05)
+
+
+def test_the_figure_has_its_observed_relation_when_the_heaviest_hosts_hide_every_agn():
+    from farm.report.relation import relation_plot
+
+    campaign = made_up_campaign()
+    campaign["n_detected"] = campaign.n_detected.where(campaign.log_mstar < 12, 0)
+    fit = farm.fit_relation(catalogue(), selection=campaign, overrides={"sampler.effective_samples": 100})
+    lines = {line.get_label(): line for line in relation_plot(fit).figure.axes[0].lines}
+    assert np.isfinite(lines["fit as it would be observed"].get_ydata()).all()
