@@ -65,8 +65,8 @@ class Prediction:
     @property
     def log_mstar(self) -> np.ndarray:
         """The observed log M★ at which relations and distributions are given."""
-        low, high = self.settings.population.range
-        return np.arange(math.ceil(low / _BIN), math.floor(high / _BIN) + 1) / round(1 / _BIN)
+        low, high = (round(end / _BIN, 6) for end in self.settings.population.range)
+        return np.arange(math.ceil(low), math.floor(high) + 1) / round(1 / _BIN)
 
     @cached_property
     def observed_log_mbh(self) -> np.ndarray:

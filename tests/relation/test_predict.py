@@ -51,6 +51,11 @@ def test_without_selection_or_errors_the_relation_is_the_intrinsic_one():
     np.testing.assert_allclose(seen.observed_log_mbh, 7.43 + 1.61 * (seen.log_mstar - 10.477), atol=0.025)
 
 
+def test_a_prediction_reaches_both_ends_of_its_population():
+    seen = farm.predict("rv15", overrides={"population.flat": [8.1, 11.2]})
+    assert seen.log_mstar[[0, -1]].tolist() == [8.1, 11.2]
+
+
 def test_mock_catalogues_match_a_simulation(universe):
     mock = farm.predict("kh13", overrides=AT_Z5).mock(20_000)
     assert mock["log_lbol"].min() > 44.1
