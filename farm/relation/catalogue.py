@@ -89,8 +89,7 @@ def read_catalogue(
         in_table = np.zeros(len(table), bool)
         in_table[keep] = rows
         table.refuse(in_table, reason)
-    if selection is not None and len(selection.z) == 1 and len(selection.log_mstar) > 1:
-        notes.append(f"the selection has one redshift, {selection.z[0]:g}, and every object uses it")
+    notes += _stand_ins(sample, settings, selection)
     names = [table.names[row] for row in np.flatnonzero(keep)]
     return Catalogue(sample, names, skipped, int(raised.sum()), notes)
 
@@ -193,6 +192,25 @@ def _unexplained(
     reason = f"the selection ({selection.label}) is zero at such a log_mbh; remove the rows or relax it"
     problems.append((sample.log_mbh + reach * sample.mbh_errors[:, 1] < floor, reason))
     return problems
+
+
+def _stand_ins(sample: Sample, settings: FitSettings, selection: Selection | None) -> list[str]:
+    """Notes on where the model is used at a redshift or depth that is not the objects' own."""
+    notes = []
+    if settings.method == "forward" and not settings.population.flat:
+        low, high = settings.population.redshifts
+        if (beyond := (sample.z < low) | (sample.z > high)).any():
+            advice = "; a local sample needs population.flat" if np.median(sample.z) < 1 else ""
+            notes.append(
+                f"the mass function spans z = {low:g} to {high:g}, and is held at the nearer end for "
+                f"{_rows(beyond)}{advice}"
+            )
+    if selection is not None and len(selection.log_mstar) > 1:
+        if len(selection.z) == 1:
+            notes.append(f"the selection has one redshift, {selection.z[0]:g}, and every object uses it")
+        if len(selection.noise) == 1 and np.isfinite(sample.noise).any():
+            notes.append(f"the selection has one depth, {selection.noise[0]:g}, and every object uses it")
+    return notes
 
 
 def _rows(mask: np.ndarray) -> str:

@@ -39,6 +39,12 @@ class Population(Settings):
     def label(self) -> str:
         return "{}, log M* {:g} to {:g}".format("flat" if self.flat else self.mass_function, *self.range)
 
+    @property
+    def redshifts(self) -> tuple[float, float]:
+        """The least and greatest z at which the mass function is tabulated."""
+        z = _tabulated(self.mass_function)[0]
+        return float(z[0]), float(z[-1])
+
     def log_density(self, log_mstar: ArrayLike, z: ArrayLike) -> np.ndarray:
         """ln of ψ = ln 10 φ* x^(1+α) exp(−x) in galaxies/Mpc³/dex (Li eq. 4); 0 for a flat population."""
         if self.flat:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import farm
-from farm.relation.likelihood import RelationLikelihood
+from farm.relation.likelihood import RelationLikelihood, set_up
 from farm.relation.selection import from_campaign, ziparo_boundaries
 from farm.relation.truncated import assign_boundaries
 from tests.relation.brute_force import made_up_campaign, made_up_omega
@@ -68,6 +68,16 @@ def test_a_grid_that_stops_short_is_refused_by_forward_but_gives_boundaries(mass
     with pytest.raises(farm.InputError, match="has not reached 0 and 1"):
         farm.relation_likelihood(catalogue(), selection=short)
     assert np.isfinite(farm.relation_likelihood(catalogue(), selection=short, method="truncated")([1, 7, 1]))
+
+
+def test_a_model_used_at_another_redshift_or_depth_says_so():
+    def notes(rows, **options):
+        return "\n".join(set_up(rows, **options)[0].notes)
+
+    local, deep = catalogue(z=[0.02] * 6), catalogue(noise=[3e-21] * 6)
+    assert "z = 4 to 8, and is held at the nearer end for 6 rows; a local" in notes(local, limit_mbh=5)
+    assert "held" not in notes(catalogue(), limit_mbh=5)
+    assert "one depth, 1e-20" in notes(deep, selection=made_up_campaign().isel(noise=[0]))
 
 
 def test_the_choice_between_boundaries_is_ziparos():
