@@ -48,8 +48,11 @@ def fit_relation(
 ) -> None:
     """Fit the M_BH-M* relation to a catalogue, allowing for how it was selected."""
     from farm.relation import fit as fitting
+    from farm.relation.catalogue import BUNDLED
 
-    _check_folder(out, _FIT_FILES, [catalogue, selection])
+    # A bundled input is no path, even if the last run's --out has its name.
+    paths = [None if catalogue in BUNDLED else catalogue, None if selection == "ziparo" else selection]
+    _check_folder(out, _FIT_FILES, paths)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", fitting.ConvergenceWarning)
         fit = fitting.fit_relation(

@@ -133,6 +133,16 @@ def test_the_command_refuses_before_any_work(tmp_path):
     assert "bundled catalogue (jades, jdeep)" in refusal("fit-relation", "jadse", "--preset", "ziparo")
 
 
+def test_the_folder_may_be_named_after_a_bundled_input_but_not_lie_in_a_store(tmp_path):
+    for name in ("jades", "ziparo", "survey.zarr"):
+        (tmp_path / name).mkdir()
+    # Settings are checked after the folder, so a bad one shows that it passed without costing a fit.
+    words = "fit-relation", "jades", "--method", "best", "--selection"
+    for name in ("jades", "ziparo"):
+        assert "'forward'" in refusal(*words, "ziparo", "--out", name, cwd=tmp_path)
+    assert "would change" in refusal(*words, "survey.zarr", "--out", "survey.zarr/fit", cwd=tmp_path)
+
+
 def test_a_predicted_mock_is_fitted_as_it_is(tmp_path):
     seen = farm_json("predict", "--relation", "1.1,-3,0.5", "--mock", 150, "--out", tmp_path)
     assert (seen["slope"], seen["norm"]) == pytest.approx((1.1, 6.9))
