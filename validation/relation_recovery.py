@@ -11,6 +11,7 @@ LARGE = FORWARD | {"objects": 2000, "surveys": 40, "fit.effective_samples": 300}
 #: A job file and the changes to it.
 STUDIES = {
     "coverage": ("recovery_coverage", {}),
+    "large_prior": ("recovery_coverage", LARGE | {"surveys": 150}),
     "large": ("recovery_methods", LARGE),
     "large_flat": ("recovery_methods", LARGE | {"population": FLAT}),
     "methods": ("recovery_methods", {}),

@@ -52,7 +52,7 @@ def choose_relation(given: Any) -> Relation:
     elif isinstance(given, str):
         given = {"name": given}
     elif not isinstance(given, dict):
-        if len(given) != len(keys):
+        if not hasattr(given, "__len__") or len(given) != len(keys):
             raise InputError("a relation is a name, or three numbers: slope, intercept and scatter")
         given = dict(zip(keys, given, strict=True))
     return validate(RelationChoice, {"name": "custom"} | given).build()

@@ -95,6 +95,11 @@ def test_intervals_cover_truths_drawn_from_the_prior(args):
 
 
 @pytest.mark.validate
+def test_the_slope_of_large_surveys_from_the_prior_is_unbiased(args):
+    assert abs(study(args, "large_prior").bias.sel(parameter="slope")).item() < 0.05
+
+
+@pytest.mark.validate
 @pytest.mark.parametrize("name", ["large_flat", "large"])
 def test_the_slope_of_large_surveys_is_unbiased(args, name):
     bias = abs(study(args, name).bias.sel(parameter="slope"))
