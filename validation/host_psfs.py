@@ -11,6 +11,7 @@ import farm
 from farm.imaging.campaign_settings import HostBiasSettings
 from farm.imaging.filters import PIXEL_ARCSEC
 from farm.imaging.optics import built_in_psf
+from farm.imaging.scene import FitFlag
 from farm.inputs.psf import read_psf
 from farm.report.host_bias import star_figure
 from farm.report.parts import save_figure
@@ -48,8 +49,27 @@ def star_test(args):
         star_figure(validate(HostBiasSettings, store.settings), cube), args.out / "berger_figure6.png"
     )
     errors = (cube["mag_observed"] - cube["mag_truth"]).quantile([0.16, 0.5, 0.84], "galaxy").values.T
-    stars = cube["star_mag"].values[:, 0]
-    return [{"star": star, "observed − true": error} for star, error in zip(stars, errors, strict=True)]
+    flagged = np.count_nonzero(cube["flags"].values & FitFlag.UNCONVERGED.value, axis=1)
+    return [
+        {"star": star, "observed − true": error, "unconverged": count}
+        for star, error, count in zip(cube["star_mag"].values[:, 0], errors, flagged, strict=True)
+    ]
+
+
+def with_webbpsf(args, reference_data):
+    changes = {"galaxies": 300, "psf.sky": str(webbpsf_file(reference_data, "F356W"))}
+    store = campaign(args, "quickstart_hosts", "host_webbpsf", changes)
+    results = [farm.correct(store, method=method).as_dict() for method in ("default", "paper")]
+    return [{key: result[key] for key in ("target", "method", "corrected", "category")} for result in results]
+
+
+def profile_rows(reference_data):
+    return [
+        {"filter": band, "PSF": name, "FWHM, mas": fwhm}
+        | {f"within {radius:g}″": round(share, 3) for radius, share in zip(RADII_ARCSEC, shares, strict=True)}
+        for band in ("F150W", "F356W")
+        for name, (fwhm, shares) in profiles(reference_data, band).items()
+    ]
 
 
 def main():
@@ -58,18 +78,8 @@ def main():
     if not (folder := os.environ.get("FARM_REFERENCE_DATA")):
         print("FARM_REFERENCE_DATA is not set, so the comparison with WebbPSF is skipped")
         return
-    rows = [
-        {"filter": band, "PSF": name, "FWHM, mas": fwhm}
-        | {f"within {radius:g}″": round(share, 3) for radius, share in zip(RADII_ARCSEC, shares, strict=True)}
-        for band in ("F150W", "F356W")
-        for name, (fwhm, shares) in profiles(Path(folder), band).items()
-    ]
-    write_table(args.out / "host_psf_profiles.md", rows)
-    changes = {"galaxies": 300, "psf.sky": str(webbpsf_file(Path(folder), "F356W"))}
-    store = campaign(args, "quickstart_hosts", "host_webbpsf", changes)
-    results = [farm.correct(store, method=method).as_dict() for method in ("default", "paper")]
-    shown = ("target", "method", "corrected", "category")
-    write_table(args.out / "host_webbpsf.md", [{key: result[key] for key in shown} for result in results])
+    write_table(args.out / "host_psf_profiles.md", profile_rows(Path(folder)))
+    write_table(args.out / "host_webbpsf.md", with_webbpsf(args, Path(folder)))
 
 
 if __name__ == "__main__":

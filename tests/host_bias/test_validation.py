@@ -34,6 +34,7 @@ def test_the_correction_removes_a_mismatched_psfs_bias(args, reference_data):
         assert row["failed"] == row["under 400 samples, unflagged"] == 0
 
 
-def test_a_star_fainter_than_the_quasar_scatters_the_host(args):
-    widths = [row["observed − true"][2] - row["observed − true"][0] for row in star_test(args)]
-    assert widths[-1] > 1.5 * widths[0]
+def test_a_star_fainter_than_the_quasar_brightens_the_host(args):
+    medians = {row["star"]: row["observed − true"][1] for row in star_test(args)}
+    assert all(abs(medians[star]) < 0.15 for star in (16, 17, 18))
+    assert all(medians[star] < -0.3 for star in (21, 22))
