@@ -29,7 +29,7 @@ demo: .venv/base
 
 # Three processes, because the SLURM tests mostly wait.
 test: .venv/full
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/full
 	$(BIN)/ruff check .

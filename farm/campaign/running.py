@@ -100,7 +100,8 @@ def owning(job: Job, manifest: Manifest, root: Path) -> Iterator[Writer]:
     with threadpool_limits(1):  # as on the workers: sums round differently when threads share them
         if existing_store(root, manifest) is None:
             job.prepared  # noqa: B018 (building it checks the input files)
-        with plain_disk_errors(root), writing(root, create=True) as writer:
+        # Twice, for taking the lock and under it, where the plain message is also kept for `farm status`.
+        with plain_disk_errors(root), writing(root, create=True) as writer, plain_disk_errors(root):
             writer.adopt(manifest, lambda: job.prepared)
             yield writer
 

@@ -97,7 +97,10 @@ def test_killing_drivers_and_workers_at_random_changes_no_bit(job, reference):
 
 @pytest.mark.parametrize("stop", ["cancel", signal.SIGTERM, signal.SIGINT])
 def test_a_stopped_driver_says_why_and_leaves_nothing_running(job, stop):
-    with driver(job, "--workers", 2, sleep=0.2) as process:
+    def heed_interrupts():  # a shell has its background jobs ignore them
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with driver(job, "--workers", 2, sleep=0.2, preexec_fn=heed_interrupts) as process:
         family = at_work(job, process)
         farm.cancel(job.parent / "s") if stop == "cancel" else process.send_signal(stop)
         errors = process.communicate(timeout=60)[1]
