@@ -145,6 +145,7 @@ def offsets_figure(results: Sequence[Correction]) -> Figure:
     """One row a target."""
     with styled_figure(7.1, 1.1 + 0.19 * len(results)) as figure:
         axes = figure.subplots()
+        axes.use_sticky_edges = False
         axes.axvline(0, color=_GREY, lw=0.6)
         for row, result in enumerate(results):
             colour = _CATEGORY_COLOURS[result.category]
@@ -158,7 +159,6 @@ def offsets_figure(results: Sequence[Correction]) -> Figure:
             axes.plot(result.offset, row, "o", color=colour, ms=4, mfc="white" if result.is_limit else colour)
         labels = [_shortened(result.target) for result in results]
         axes.set_yticks(range(len(results)), labels, parse_math=False, fontsize=8)
-        axes.use_sticky_edges = False
         axes.set(ylim=(len(results) - 0.4, -0.6), xlabel="measured − corrected magnitude")
         axes.tick_params(axis="y", length=0)
         keys = [
@@ -192,7 +192,7 @@ def star_figure(settings: HostBiasSettings, cube: xr.Dataset) -> Figure | None:
             axes.axvline(group[0].quasar_mag, color=_ORANGE, ls="--", lw=1, label="the quasar")
             axes.errorbar(mags, middle, [middle - low, high - middle], fmt="o", color=_BLUE, ms=4, lw=1)
             axes.set(xlabel="magnitude of the PSF star", ylabel="observed − true host magnitude")
-            axes.legend()
+            axes.legend(loc="lower left")
         return figure
     return None
 
