@@ -39,7 +39,7 @@ def _hashed(axis: Axis) -> tuple[np.ndarray, np.ndarray]:
     if values.dtype.kind in "fiub":  # 5 and 5.0 are the same place
         bits = values.astype(np.float64).view(np.uint64)
     else:
-        bits = np.array([_hash_text(label) for label in values.tolist()], np.uint64)
+        bits = np.array([_hash_text(str(label)) for label in values.tolist()], np.uint64)
     return values, _mix(_mix(bits) ^ np.uint64(_hash_text(axis.name)))
 
 

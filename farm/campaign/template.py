@@ -49,7 +49,8 @@ def _table(
         inner, value = nested_model(field.annotation), given.get(name)
         default = (defaults or {}).get(name, default_of(field))
         comment = textwrap.wrap(field.description or "", 100, initial_indent="# ", subsequent_indent="# ")
-        if inner and inner == field.annotation:
+        is_table = inner is field.annotation
+        if inner and is_table:
             body = _table(inner, value or {}, f"{prefix}{name}.", default)
             later += ["", *comment, f"[{prefix}{name}]", *body]
         elif inner and isinstance(value, list) and all(isinstance(entry, Mapping) for entry in value):
