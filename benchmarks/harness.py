@@ -1,9 +1,7 @@
 """Timing and reporting that all benchmarks share. Run one with `python -m benchmarks.NAME`."""
 
-import os
 import subprocess
 import sys
-import tempfile
 import time
 from dataclasses import dataclass
 
@@ -27,19 +25,24 @@ class Usage:
     output: str
 
 
+# A child's peak memory starts at that of its parent, so the parent has to be a small process.
+_LAUNCHER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
+print(f"\\n{time.perf_counter() - start} {usage.ru_maxrss}", file=sys.stderr)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
 def run_command(*words, env=None):
     """Run a command to its end, which must be a success."""
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-        start = time.perf_counter()
-        process = subprocess.Popen(list(map(str, words)), stdout=out, stderr=errors, env=env)
-        _, status, usage = os.wait4(process.pid, 0)
-        wall = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
-        out.seek(0)
-        errors.seek(0)
-        if process.returncode:
-            raise RuntimeError(f"{words} failed:\n{errors.read()}")
-        return Usage(wall, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), out.read())
+    command = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, words)]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{words} failed:\n{done.stderr}")
+    wall, peak = map(float, done.stderr.split()[-2:])
+    return Usage(wall, peak / (2**20 if sys.platform == "darwin" else 2**10), done.stdout)
 
 
 def report(name, value, unit="", floor=None, ceiling=None):

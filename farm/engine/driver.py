@@ -71,6 +71,7 @@ def run_here(ticket: Ticket, backlog: Backlog, meter: Meter) -> None:
 
 
 def run_on(workforce: Workforce, ticket: Ticket, backlog: Backlog, meter: Meter) -> None:
+    from dask.utils import key_split
     from distributed import KilledWorker
 
     client, waiting, blocks_left = workforce.client, iter(backlog), backlog.blocks
@@ -81,6 +82,7 @@ def run_on(workforce: Workforce, ticket: Ticket, backlog: Backlog, meter: Meter)
     def submit(tasks: list[Task], isolated: bool = False) -> None:
         # Keys that share their first part make one group, so the scheduler's memory stays flat.
         keys = [(f"block-{ticket.staging.name}", task.cube, task.block, setbacks[task]) for task in tasks]
+        key_split.cache_clear()  # or Dask keeps the latest 100,000 keys, which is 45 MB
         futures = client.map(_run_task, tasks, key=keys, ticket=ticket, isolated=isolated)
         for future, task in zip(futures, tasks, strict=True):
             in_flight[future] = task
