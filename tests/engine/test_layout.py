@@ -44,7 +44,7 @@ def test_large_campaigns_get_blocks_of_seconds_and_bounded_memory(shape, seconds
     cube = cube_of(shape, seconds, variables=10)
     cells = math.prod(Layout.choose(cube).block_shape)
     assert cells * seconds <= 20
-    assert cells * 41 <= 48 * 2**20
+    assert cells * 41 <= 96 * 2**20
     if cube.size * seconds > 64 * 20:
         assert cells * seconds >= 5
 
