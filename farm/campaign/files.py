@@ -36,9 +36,10 @@ def read_site(source: Source | Site | None, workers: int | None = None) -> Site:
     return site.with_workers(workers)
 
 
-def default_store(source: Source, job: Job) -> Path:
+def store_path(source: Source, job: Job, out: str | Path | None) -> Path:
+    """`out` made absolute, or else a store in storage/ named after the job."""
     name = re.sub(r"\W", "-", job.settings.kind) if isinstance(source, Mapping) else Path(source).stem
-    return Path("storage") / f"{name}.zarr"
+    return Path(out or f"storage/{name}.zarr").expanduser().resolve()
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from farm.campaign.describe import describe_job
-from farm.campaign.files import Source, default_store, read_job, read_site
+from farm.campaign.files import Source, read_job, read_site, store_path
 from farm.engine.evaluation import batch_size, evaluate, sample_cells
 from farm.engine.local import available_cores, worker_arguments
 from farm.errors import RunError
@@ -57,7 +57,7 @@ def plan(
     if where.scheduler == "slurm":
         from farm.engine.slurm_scripts import worker_job
 
-        root = Path(out or default_store(job, loaded)).expanduser().resolve()
+        root = store_path(job, loaded, out)
         arguments = worker_arguments(loaded.settings.kind, manifest.import_folder, where.cores)
         script, cores = worker_job(where, root, arguments).job_script(), where.jobs * where.cores
     disk_bytes = sum(array.nbytes for array in loaded.prepared.values())

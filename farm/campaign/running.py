@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from threadpoolctl import threadpool_limits
 
 from farm.campaign.describe import describe_job
-from farm.campaign.files import Source, default_store, read_job, read_site
+from farm.campaign.files import Source, read_job, read_site, store_path
 from farm.campaign.guards import plain_disk_errors, signals_as_errors, temporary_folder
 from farm.campaign.reduction import write_reductions
 from farm.campaign.state import Status, status
@@ -64,7 +64,7 @@ def run(
     """
     loaded = read_job(job, overrides)
     options = Options(_site(site, workers, client), client, retry_failed, dashboard, quiet)
-    root = Path(out or default_store(job, loaded)).expanduser().resolve()
+    root = store_path(job, loaded, out)
     return carry_out(loaded, describe_job(loaded), root, options)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from farm.campaign.describe import describe_job
-from farm.campaign.files import Source, default_store, read_job, read_site
+from farm.campaign.files import Source, read_job, read_site, store_path
 from farm.campaign.running import owning, stored_campaign
 from farm.campaign.state import Status, status
 from farm.engine.local import log_tail, worker_arguments
@@ -45,7 +45,7 @@ def submit(
         loaded, manifest, root = stored_campaign(str(job))
     else:
         loaded = read_job(job, overrides)
-        manifest, root = describe_job(loaded), Path(out or default_store(job, loaded)).expanduser().resolve()
+        manifest, root = describe_job(loaded), store_path(job, loaded, out)
     arguments = worker_arguments(loaded.settings.kind, manifest.import_folder, where.cores)
     check_accepted(where, root, "worker", worker_job(where, root, arguments).job_script())
     check_accepted(where, root, "driver", driver_script(where, root, retry_failed))
