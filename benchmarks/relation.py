@@ -21,7 +21,7 @@ from scipy.special import log_ndtr
 
 import farm
 from benchmarks.harness import FARM, cpu_seconds, report, run_command
-from farm.inputs.table_writer import write_table
+from farm.inputs.tables.writer import write_table
 from farm.relation.cuts import Cuts
 from farm.relation.population import Population
 from farm.relation.sampler import effective_samples

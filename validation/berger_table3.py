@@ -5,7 +5,7 @@ from importlib.resources import files
 import numpy as np
 
 import farm
-from farm.inputs.table import read_table
+from farm.inputs.tables.reader import read_table
 from validation import harness
 
 

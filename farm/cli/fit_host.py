@@ -151,7 +151,7 @@ def _check_outputs(
     inputs: list[str | None], chain: Path | None, images: list[Path | None], figures: list[Path | None]
 ) -> None:
     from farm.inputs.fits_planes import split_extension
-    from farm.inputs.table_writer import check_output_path, check_table_path
+    from farm.inputs.tables.writer import check_output_path, check_table_path
 
     files = [split_extension(source)[0] for source in inputs if source]
     paths = [check_table_path(chain, files)] if chain else []

@@ -53,7 +53,7 @@ def fit_spectrum(
     as_json: Json = False,
 ) -> None:
     """Look for broad Hα in a real spectrum, by the campaigns' own rule."""
-    from farm.inputs.table_writer import check_output_path
+    from farm.inputs.tables.writer import check_output_path
     from farm.settings import parse_assignments
 
     overrides = parse_assignments(assignments or [])

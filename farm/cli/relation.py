@@ -139,7 +139,7 @@ def predict(
     )
     summary, settings = prediction.summary(), prediction.settings
     if out:
-        from farm.inputs.table_writer import write_table
+        from farm.inputs.tables.writer import write_table
         from farm.report.prediction import prediction_plots
 
         catalogue = None if mock is None else prediction.mock(mock)

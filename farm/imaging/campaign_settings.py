@@ -11,7 +11,7 @@ from farm.cosmology import Cosmology
 from farm.imaging.clumpy import ClumpyDiscs
 from farm.imaging.filters import BUILT_IN_FILTERS, FilterName, Sensitivity, built_in_sensitivity
 from farm.imaging.scene import SERSIC_INDEX_LIMITS, FitOptions, Priors
-from farm.inputs.photometry import BUNDLED, LIMIT_ERROR_MAG, read_photometry
+from farm.inputs.tables.photometry import BUNDLED, LIMIT_ERROR_MAG, read_photometry
 from farm.job import JobSettings
 from farm.settings import InputPath, Range, Settings, resolve_path
 

@@ -10,7 +10,7 @@ from farm.imaging.campaign_settings import HostBiasSettings, Target
 from farm.imaging.correction import Calibration
 from farm.imaging.magnitudes import read_corrections
 from farm.imaging.posterior import Correction
-from farm.inputs.photometry import LIMIT_ERROR_MAG
+from farm.inputs.tables.photometry import LIMIT_ERROR_MAG
 from farm.settings import validate
 from farm.store import Store
 

@@ -11,7 +11,7 @@ from farm.errors import InputError
 from farm.imaging.host_result import HostFit
 from farm.imaging.scene import NJY_ZEROPOINT
 from farm.inputs.image import require_between
-from farm.inputs.table_writer import write_table
+from farm.inputs.tables.writer import write_table
 
 _CHAIN_UNITS = {"mag": "mag", "arcsec": "arcsec", "angle": "deg", "x": "pix", "y": "pix"}
 _KEPT_KEYWORDS = re.compile(

@@ -13,9 +13,16 @@ import numpy as np
 from astropy import units
 
 from farm.errors import InputError
-from farm.inputs.cells import plain_name, split_unit
-from farm.inputs.table import MAX_ROWS, SENTINELS, ColumnChoices, UserTable, column_choices, read_table
-from farm.inputs.table_sources import FITS_SUFFIXES, load
+from farm.inputs.tables.cells import plain_name, split_unit
+from farm.inputs.tables.reader import (
+    MAX_ROWS,
+    SENTINELS,
+    ColumnChoices,
+    UserTable,
+    column_choices,
+    read_table,
+)
+from farm.inputs.tables.sources import FITS_SUFFIXES, load
 
 FLAM = units.erg / units.s / units.cm**2 / units.AA
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from farm.errors import InputError
-from farm.inputs.table import LOG_MBH_SPELLINGS, Measured, UserTable, read_table
+from farm.inputs.tables.reader import LOG_MBH_SPELLINGS, Measured, UserTable, read_table
 from farm.relation.published import bundled_rows
 from farm.relation.sample import Sample
 from farm.relation.selection import Selection

@@ -10,10 +10,10 @@ import numpy as np
 from scipy.special import chdtri
 
 from farm.errors import InputError
-from farm.inputs.black_holes import read_black_holes
-from farm.inputs.photometry import bundled_or, read_photometry
-from farm.inputs.table import ColumnChoices, column_choices
-from farm.inputs.table_writer import check_table_path
+from farm.inputs.tables.black_holes import read_black_holes
+from farm.inputs.tables.photometry import bundled_or, read_photometry
+from farm.inputs.tables.reader import ColumnChoices, column_choices
+from farm.inputs.tables.writer import check_table_path
 from farm.sed.hosts import Host, Magnitude, constraint_flags, hosts_of_store, hosts_of_table
 from farm.sed.library import grid_folder
 from farm.sed.masses import StellarMass, StellarMasses

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from farm.inputs.black_holes import CARRIED
-from farm.inputs.table_writer import check_table_path, write_table
+from farm.inputs.tables.black_holes import CARRIED
+from farm.inputs.tables.writer import check_table_path, write_table
 from farm.sed.settings import SedSettings
 
 NO_POSTERIOR = [math.nan] * 3

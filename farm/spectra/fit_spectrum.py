@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from farm.inputs.spectrum import read_spectrum
-from farm.inputs.table import ColumnChoices
+from farm.inputs.tables.reader import ColumnChoices
 from farm.settings import validate, with_overrides
 from farm.spectra import physics
 from farm.spectra.detection import Verdict, delta_bic, judge

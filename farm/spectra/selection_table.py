@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from farm.errors import InputError
-from farm.inputs.table_writer import check_output_path
+from farm.inputs.tables.writer import check_output_path
 
 AXES = ("z", "noise", "log_mstar", "log_mbh")
 _FORMATS = {".ecsv": "ascii.ecsv", ".fits": "fits"}

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from farm.errors import InputError
-from farm.inputs.black_holes import read_black_holes
-from farm.inputs.photometry import read_photometry
+from farm.inputs.tables.black_holes import read_black_holes
+from farm.inputs.tables.photometry import read_photometry
 
 HEADER = "name,z,filter,host_mag,host_mag_err,is_limit\n"
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from farm.errors import InputError
-from farm.inputs.table import MAX_ROWS, read_table
-from farm.inputs.table_writer import check_table_path, write_table
+from farm.inputs.tables.reader import MAX_ROWS, read_table
+from farm.inputs.tables.writer import check_table_path, write_table
 
 SPELLINGS = {"log_mbh": ["log_mass_bh"], "log_mstar": ["log_mass_gal"], "z": ["redshift"]}
 CLEAN = "name,z,log_mbh,log_mbh_err\nGN 1,5.977,7.25,0.3\nGN-2,6.4,8.5,0.25\n"

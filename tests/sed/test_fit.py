@@ -6,7 +6,7 @@ import pytest
 
 import farm
 from farm.errors import InputError
-from farm.inputs.table import read_table
+from farm.inputs.tables.reader import read_table
 from farm.sed import library
 from tests.command import farm_json, refusal
 from validation.berger_table3 import residuals

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from farm.inputs.photometry import SPELLINGS, bundled_or
-from farm.inputs.table import ColumnChoices, read_table
+from farm.inputs.tables.photometry import SPELLINGS, bundled_or
+from farm.inputs.tables.reader import ColumnChoices, read_table
 
 #: The columns that are carried, as `fit-relation` names them.
 CARRIED = ("log_mbh", "log_mbh_err_lo", "log_mbh_err_hi", "log_mbh_limit", "noise")

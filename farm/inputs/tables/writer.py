@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from farm.errors import InputError
-from farm.inputs.cells import FORMULA
+from farm.inputs.tables.cells import FORMULA
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _ASTROPY_FORMATS = {".ecsv": "ascii.ecsv", ".fits": "fits", ".vot": "votable"}

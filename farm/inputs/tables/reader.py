@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from farm.errors import InputError
-from farm.inputs import cells
-from farm.inputs.cells import ABOVE, BELOW, plain_name
-from farm.inputs.table_sources import load
-from farm.inputs.text_table import RawTable
+from farm.inputs.tables import cells
+from farm.inputs.tables.cells import ABOVE, BELOW, plain_name
+from farm.inputs.tables.sources import load
+from farm.inputs.tables.text import RawTable
 
 MAX_ROWS = 10**5
 #: Numbers that catalogues write for "no value".

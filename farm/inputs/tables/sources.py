@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from farm.errors import InputError
-from farm.inputs.text_table import RawTable, split_table
+from farm.inputs.tables.text import RawTable, split_table
 
 MAX_BYTES = 200 * 10**6
 #: Room for comments, blank lines and a description, beyond the limit on rows.

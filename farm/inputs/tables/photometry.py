@@ -12,8 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from farm.errors import InputError
-from farm.inputs.cells import BELOW
-from farm.inputs.table import LOG_MBH_SPELLINGS, ColumnChoices, Floats, Measured, UserTable, read_table
+from farm.inputs.tables.cells import BELOW
+from farm.inputs.tables.reader import (
+    LOG_MBH_SPELLINGS,
+    ColumnChoices,
+    Floats,
+    Measured,
+    UserTable,
+    read_table,
+)
 
 BUNDLED = {"berger": "berger_hosts.csv"}
 #: The error that a limit without one carries (Berger et al., §2.4).

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from farm.errors import InputError
-from farm.inputs import cells
+from farm.inputs.tables import cells
 
 DELIMITERS = ("\t", ",", ";", "|", " ")
 SAMPLE_ROWS = 40
