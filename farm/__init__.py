@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Loaded on first use, so that `farm --help` is quick and fitters load no cluster code.
 _PUBLIC = {
@@ -21,7 +21,7 @@ _PUBLIC = {
     "farm.store.verify": ["verify"],
     "farm.spectra.selection_function": ["SelectionFunction"],
     "farm.spectra.fit_spectrum": ["fit_spectrum"],
-    "farm.imaging.posterior": ["MagnitudePosterior"],
+    "farm.magnitude_posterior": ["MagnitudePosterior"],
     "farm.imaging.correct": ["correct"],
     "farm.imaging.fit_host": ["fit_host"],
     "farm.relation.fit": ["fit_relation"],

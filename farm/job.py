@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
@@ -17,6 +17,8 @@ from farm.settings import Settings, fingerprint
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
+
+    from farm.figures import Part
 
 PENDING, DONE, FAILED = 0, 1, 2
 
@@ -125,6 +127,9 @@ class Results(Protocol):
     def dataset(self, group: str = "") -> xr.Dataset:
         """A cube, read only where it is indexed."""
 
+    def cells(self, indices: Mapping[str, Any], cube: str = "") -> Cells:
+        """The cells at these positions: an index, or an array of them, for each axis by name."""
+
 
 class JobSettings(Settings):
     """What every job file has."""
@@ -185,6 +190,10 @@ class Job(ABC, Generic[JS]):
     def draw(self, cell: Cells, figure: Figure) -> None:
         """Show one cell, for `farm replay`. A job that draws nothing gets no figure."""
         return None
+
+    def report(self, results: Results) -> Iterable[Part]:
+        """The plots and tables of `farm report`, which asks built-in jobs only."""
+        return ()
 
     def identity(self) -> dict[str, Any]:
         """All that fixes a cell's values, beside its coordinates. A store refuses any change in it."""

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
 import numpy as np
 from pydantic import (
@@ -19,6 +19,7 @@ from pydantic import (
     SerializationInfo,
     ValidationError,
     ValidationInfo,
+    model_validator,
 )
 from pydantic_core import ErrorDetails
 
@@ -37,6 +38,43 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", strict=True, allow_inf_nan=False, validate_default=True
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        # TOML has no null, so the word "none" unsets any setting that may be unset.
+        unset = [key for key, value in data.items() if isinstance(value, str) and value.lower() == "none"]
+        optional = [key for key in unset if key in cls.model_fields and _may_be_unset(cls, key)]
+        return cls.completed({**data, **dict.fromkeys(optional)})
+
+    @classmethod
+    def completed(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """What was given, with any defaults that depend on it. Overrides call this one too."""
+        return given
+
+
+def _may_be_unset(model: type[BaseModel], key: str) -> bool:
+    choices = get_args(model.model_fields[key].annotation)
+    return type(None) in choices and not any("none" in get_args(choice) for choice in choices)
+
+
+class PresetSettings(Settings):
+    """Settings with named set-ups. The one that `preset` names lies beneath whatever else is given."""
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    preset: str | None = Field(None, description="A paper's own set-up, beneath the settings that you give")
+
+    @classmethod
+    def completed(cls, given: dict[str, Any]) -> dict[str, Any]:
+        name = given.get("preset")
+        if name is None:
+            return super().completed(given)
+        if not isinstance(name, str) or name not in cls.presets:
+            raise ValueError(f"unknown preset {name!r}; choose {', '.join(cls.presets)} or none")
+        return super().completed(layered(cls.presets[name], given))
 
 
 S = TypeVar("S", bound=BaseModel)
@@ -136,6 +174,15 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return parsed
 
 
+def layered(beneath: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """Both tables as one, key by key at every depth. Where both have a value, `above` wins."""
+    merged = {**beneath, **above}
+    for key in beneath.keys() & above.keys():
+        if isinstance(beneath[key], Mapping) and isinstance(above[key], Mapping):
+            merged[key] = layered(beneath[key], above[key])
+    return merged
+
+
 def with_overrides(data: Mapping[str, Any], overrides: Mapping[str, Any] | None) -> dict[str, Any]:
     """A copy of `data` with each dotted key set. A number in a key picks an entry of a list."""
     merged = deepcopy(dict(data))
@@ -151,6 +198,15 @@ def with_overrides(data: Mapping[str, Any], overrides: Mapping[str, Any] | None)
         except (TypeError, ValueError, IndexError):
             raise InputError(f"cannot set {dotted}: {'.'.join(parents)} has no such entry") from None
     return merged
+
+
+def resolve(model: type[S], options: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> S:
+    """A fit's settings: the defaults, then its preset, then `overrides`, then `options`.
+
+    Both are by dotted key. `options` are a verb's own keywords, among which None means "not given".
+    """
+    given = {key: value for key, value in options.items() if value is not None}
+    return validate(model, with_overrides({}, {**(overrides or {}), **given}))
 
 
 def validate(model: type[S], data: Mapping[str, Any], source: str = "", folder: Path | None = None) -> S:

@@ -20,6 +20,12 @@ def table(rows: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
+def labelled(rows: Sequence[tuple[str, str]]) -> str:
+    """Lines of a label and its text, aligned. Text with no label, such as a table, stands as it is."""
+    width = 2 + max((len(label) for label, _ in rows), default=0)
+    return "\n".join(label.ljust(width) + text if label else text for label, text in rows)
+
+
 def cell_text(value: Any) -> str:
     value = plain(value)
     if isinstance(value, list):

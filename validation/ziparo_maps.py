@@ -1,9 +1,9 @@
 """Ziparo et al. (2026), Fig. 2: the maps, their boundaries, and what the paper's own rule would give."""
 
 import farm
+from farm.figures import save_figure
 from farm.kinds import stored_job
 from farm.report.broad_line import maps_figure
-from farm.report.parts import save_figure
 from farm.spectra.selection import INSIDE, selection_dataset
 from farm.spectra.settings import Selection
 from farm.store import Store

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import farm
+from farm.figures import save_figure
 from farm.relation.published import bundled_rows
-from farm.report.parts import save_figure
 from farm.report.relation import fit_plots
 from validation.harness import JOBS, arguments, campaign, write_table
 

@@ -10,7 +10,8 @@ import sys
 from pathlib import Path
 
 from farm.campaign.files import read_site
-from farm.campaign.running import Options, carry_out, stored_campaign
+from farm.campaign.loading import stored_campaign
+from farm.campaign.running import Options, carry_out
 from farm.campaign.submission import submit_driver
 from farm.engine.driver import Backlog
 from farm.engine.site import Site, walltime_seconds

@@ -10,18 +10,23 @@ from farm.engine.site import Site
 from farm.errors import InputError
 from farm.job import Job
 from farm.kinds import build_job
-from farm.settings import validate, with_overrides
+from farm.settings import layered, validate, with_overrides
+from farm.store import Store
 
 MAX_FILE_BYTES = 10**6
 
 Source = str | Path | Mapping[str, Any]
 
 
-def read_job(source: Source, overrides: Mapping[str, Any] | None = None) -> Job:
+def read_job(source: Source, overrides: Mapping[str, Any] | None = None, store: Store | None = None) -> Job:
+    """The job of a file or dict, above what the release of the `store` that it continues implies."""
     if isinstance(source, Mapping):
-        return build_job(with_overrides(source, overrides), "", Path.cwd())
-    path = Path(source).expanduser()
-    return build_job(with_overrides(_read_toml(path), overrides), str(source), path.resolve().parent)
+        data, label, folder = source, "", Path.cwd()
+    else:
+        path = Path(source).expanduser()
+        data, label, folder = _read_toml(path), str(source), path.resolve().parent
+    implied = store.implied_settings if store and store.kind == data.get("kind") else {}
+    return build_job(with_overrides(layered(implied, data), overrides), label, folder)
 
 
 def read_site(source: Source | Site | None, workers: int | None = None) -> Site:
@@ -34,12 +39,6 @@ def read_site(source: Source | Site | None, workers: int | None = None) -> Site:
     if workers < (least := int(site.scheduler == "slurm")):
         raise InputError(f"workers = {workers}: it should be at least {least}")
     return site.with_workers(workers)
-
-
-def store_path(source: Source, job: Job, out: str | Path | None) -> Path:
-    """`out` made absolute, or else a store in storage/ named after the job."""
-    name = re.sub(r"\W", "-", job.settings.kind) if isinstance(source, Mapping) else Path(source).stem
-    return Path(out or f"storage/{name}.zarr").expanduser().resolve()
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from farm.campaign.describe import describe_job
-from farm.campaign.files import Source, read_job, read_site, store_path
+from farm.campaign.files import Source, read_site
+from farm.campaign.loading import job_campaign
 from farm.engine.evaluation import batch_size, evaluate, sample_cells
 from farm.engine.local import available_cores, worker_arguments
 from farm.errors import RunError
@@ -51,13 +51,12 @@ def plan(
     overrides: Mapping[str, Any] | None = None,
 ) -> Plan:
     """Estimate a whole campaign from cells drawn all over it. Nothing is written or submitted."""
-    loaded, where = read_job(job, overrides), read_site(site, workers)
-    manifest = describe_job(loaded)
+    loaded, manifest, root = job_campaign(job, out, overrides)
+    where = read_site(site, workers)
     script, cores = None, available_cores() if where.workers is None else max(1, where.workers)
     if where.scheduler == "slurm":
         from farm.engine.slurm_scripts import worker_job
 
-        root = store_path(job, loaded, out)
         arguments = worker_arguments(loaded.settings.kind, manifest.import_folder, where.cores)
         script, cores = worker_job(where, root, arguments).job_script(), where.jobs * where.cores
     disk_bytes = sum(array.nbytes for array in loaded.prepared.values())

@@ -24,7 +24,7 @@ def reduce(store: str | Path, overrides: Mapping[str, Any] | None = None, partia
             raise InputError(
                 f"{key} is not a setting of the reduction ({choices}); other changes need a new run"
             )
-    job = stored_job(opened, with_overrides(opened.manifest.settings, overrides))
+    job = stored_job(opened, with_overrides(opened.job_settings, overrides))
     if not partial:
         opened.require_complete()
     with writing(opened.path) as writer:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from farm import __version__
 from farm.engine.evaluation import evaluate
 from farm.errors import InputError
 from farm.job import DONE, Axis, Job
@@ -18,7 +19,17 @@ from farm.store import Store
 
 @dataclass(frozen=True)
 class Replay:
-    """`identical` is None where the store has no values: `status` is then "pending" or "failed"."""
+    """One cell, as stored and as recomputed.
+
+    Attributes:
+        cell: Its coordinates.
+        status: "done", "pending" or "failed", in the store; `reason` says why it failed.
+        stored: Each variable's value in the store; `recomputed` has the new ones.
+        identical: Whether all bits agree; None where the store has no values.
+        figure: Where it was drawn, if the job draws.
+        other_versions: Other versions of agn-farm that computed cells of this store, and may round or draw
+            random numbers differently.
+    """
 
     cell: dict[str, Any]
     status: str
@@ -27,6 +38,7 @@ class Replay:
     recomputed: dict[str, Any]
     identical: bool | None
     figure: Path | None
+    other_versions: list[str]
 
 
 def replay(
@@ -55,7 +67,7 @@ def replay(
         fresh = {name: values[0] for name, values in evaluate(job, blocks.layout.cube, cells).items()}
     drawn = Path(figure) if figure and type(job).draw is not Job.draw else None
     if drawn:
-        from farm.report.parts import save_figure, styled_figure
+        from farm.figures import save_figure, styled_figure
 
         with styled_figure() as canvas:
             job.draw(cells, canvas)
@@ -69,6 +81,7 @@ def replay(
         fresh,
         same if state == DONE else None,
         drawn,
+        sorted({run["versions"]["agn-farm"] for run in opened.runs} - {__version__}),
     )
 
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from threadpoolctl import threadpool_limits
 
-from farm.campaign.describe import describe_job
-from farm.campaign.files import Source, read_job, read_site, store_path
+from farm.campaign.files import Source, read_site
 from farm.campaign.guards import plain_disk_errors, signals_as_errors, temporary_folder
+from farm.campaign.loading import job_campaign, stored_campaign
 from farm.campaign.reduction import write_reductions
 from farm.campaign.state import Status, status
 from farm.engine.compute import Ticket
@@ -26,9 +26,8 @@ from farm.engine.site import Site
 from farm.engine.slurm_queue import clear_workers
 from farm.errors import InputError
 from farm.job import Job
-from farm.kinds import build_job
 from farm.store.manifest import Manifest
-from farm.store.writer import Writer, existing_store, settled_store, writing
+from farm.store.writer import Writer, existing_store, writing
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -62,10 +61,9 @@ def run(
 
     `workers=0` computes in this process. `client` is an existing Dask cluster that sees `out`.
     """
-    loaded = read_job(job, overrides)
+    campaign = job_campaign(job, out, overrides)
     options = Options(_site(site, workers, client), client, retry_failed, dashboard, quiet)
-    root = store_path(job, loaded, out)
-    return carry_out(loaded, describe_job(loaded), root, options)
+    return carry_out(*campaign, options)
 
 
 def resume(
@@ -81,17 +79,6 @@ def resume(
     """Finish a store from the settings that it holds: on this machine, unless `site` says otherwise."""
     options = Options(_site(site, workers, client), client, retry_failed, dashboard, quiet)
     return carry_out(*stored_campaign(store), options)
-
-
-def stored_campaign(store: str | Path) -> tuple[Job, Manifest, Path]:
-    """A store's job, with the thresholds of its latest reduction, and its inputs checked afresh."""
-    opened = settled_store(store)
-    try:
-        job = build_job(opened.settings, "", opened.import_folder or Path.cwd())
-    except InputError as error:
-        advice = "if files have moved, give `farm run` the job file, and this store as --out"
-        raise InputError(f"{opened.path}: {error}; {advice}") from None
-    return job, replace(describe_job(job), settings=opened.manifest.settings), opened.path
 
 
 @contextmanager

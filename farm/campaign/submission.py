@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from farm.campaign.describe import describe_job
-from farm.campaign.files import Source, read_job, read_site, store_path
-from farm.campaign.running import owning, stored_campaign
+from farm.campaign.files import Source, read_site
+from farm.campaign.loading import job_campaign, stored_campaign
+from farm.campaign.running import owning
 from farm.campaign.state import Status, status
 from farm.engine.local import log_tail, worker_arguments
 from farm.engine.site import Site
@@ -44,8 +44,7 @@ def submit(
             raise InputError(f"{job} is a store, which takes neither --out nor --set; give its job file")
         loaded, manifest, root = stored_campaign(str(job))
     else:
-        loaded = read_job(job, overrides)
-        manifest, root = describe_job(loaded), store_path(job, loaded, out)
+        loaded, manifest, root = job_campaign(job, out, overrides)
     arguments = worker_arguments(loaded.settings.kind, manifest.import_folder, where.cores)
     check_accepted(where, root, "worker", worker_job(where, root, arguments).job_script())
     check_accepted(where, root, "driver", driver_script(where, root, retry_failed))

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import farm
-from farm.cli.output import Json, Overrides, show
+from farm.cli.output import Json, Overrides, changes, show
 from farm.errors import RunError
 from farm.text import cell_text, table
 
@@ -44,7 +44,7 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Check a job, time a pilot and estimate the cost."""
-    cost = _call(farm.plan, job, out, workers=workers, site=site, overrides=_parse(overrides))
+    cost = _call(farm.plan, job, out, workers=workers, site=site, overrides=changes(overrides))
     lines = [
         f"cells       {cost.cells:,}"
         + (f" and {cost.other_cells:,} in other groups" * bool(cost.other_cells)),
@@ -70,7 +70,7 @@ def run(
     """Run a campaign, or finish or grow it, and reduce it."""
     options = {"workers": workers, "site": site, "retry_failed": retry_failed, "dashboard": dashboard}
     _show_status(
-        _call(farm.run, job, out, overrides=_parse(overrides), **options), as_json, must_be_whole=True
+        _call(farm.run, job, out, overrides=changes(overrides), **options), as_json, must_be_whole=True
     )
 
 
@@ -86,7 +86,7 @@ def submit(
 ) -> None:
     """Run a campaign wholly as SLURM jobs, so that you can log out."""
     options = {"site": site, "workers": workers, "retry_failed": retry_failed}
-    _show_status(_call(farm.submit, job, out, overrides=_parse(overrides), **options), as_json)
+    _show_status(_call(farm.submit, job, out, overrides=changes(overrides), **options), as_json)
 
 
 @app.command()
@@ -140,7 +140,7 @@ def reduce(
     as_json: Json = False,
 ) -> None:
     """Apply other thresholds, without simulating again."""
-    _show_status(_call(farm.reduce, store, _parse(overrides), partial), as_json)
+    _show_status(_call(farm.reduce, store, changes(overrides), partial), as_json)
 
 
 @app.command()
@@ -152,13 +152,18 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Recompute one cell, compare it with the store and draw it."""
-    outcome = _call(farm.replay, store, _parse(cell), cube=cube, figure=figure)
+    outcome = _call(farm.replay, store, changes(cell), cube=cube, figure=figure)
     rows = [
         {"variable": name, "stored": _brief(outcome.stored[name]), "recomputed": _brief(value)}
         for name, value in outcome.recomputed.items()
     ]
     verdicts = {True: "identical to the store", False: "DIFFERENT from the store"}
     verdict = verdicts.get(outcome.identical, f"{outcome.status} in the store")
+    if outcome.identical is False and outcome.other_versions:
+        verdict += (
+            f", which has cells from agn-farm {' and '.join(outcome.other_versions)}: this is version "
+            f"{farm.__version__}, whose bits may differ under the same model"
+        )
     drawn = f"; drawn in {outcome.figure}" if outcome.figure else ""
     show(asdict(outcome), as_json, f"{table(rows)}\n{verdict}{drawn}")
     raise typer.Exit(1 if outcome.identical is False else 0)
@@ -173,12 +178,6 @@ def report(
     """Write one HTML page, and its figures as PNG and PDF."""
     written = _call(farm.report, store, out)
     show(asdict(written), as_json, f"{written.page}\nand {len(written.figures)} figure files beside it")
-
-
-def _parse(assignments: list[str] | None) -> dict[str, Any]:
-    from farm.settings import parse_assignments
-
-    return parse_assignments(assignments or [])
 
 
 def _call(twin: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

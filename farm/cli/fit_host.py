@@ -138,8 +138,8 @@ def fit_host(
         if path:
             write(fit, path)
     if figure or corner:
+        from farm.figures import save_figure
         from farm.report.host_fit import corner_figure, fit_figure
-        from farm.report.parts import save_figure
 
         for path, draw in ((figure, fit_figure), (corner, corner_figure)):
             if path:

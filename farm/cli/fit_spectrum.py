@@ -77,7 +77,7 @@ def fit_spectrum(
         overrides=overrides,
     )
     if figure:
-        from farm.report.parts import save_figure, styled_figure
+        from farm.figures import save_figure, styled_figure
 
         with styled_figure() as canvas:
             fit.draw(canvas)

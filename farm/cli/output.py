@@ -1,15 +1,21 @@
 """Options and printing that all verbs share."""
 
 import json
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from farm.text import plain
 
+if TYPE_CHECKING:
+    from farm.inference.result import Result
+
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; may be repeated.")
+]
+Preset = Annotated[
+    str | None, typer.Option("--preset", metavar="NAME", help="A paper's own set-up, beneath other options.")
 ]
 Columns = Annotated[
     list[str] | None,
@@ -22,6 +28,18 @@ Columns = Annotated[
 def option(metavar: str, text: str, *names: str) -> Any:
     """An option whose help states its own default."""
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+def changes(assignments: list[str] | None) -> dict[str, Any]:
+    """The words of `--set`, as the `overrides` of a Python twin."""
+    from farm.settings import parse_assignments
+
+    return parse_assignments(assignments or [])
+
+
+def show_result(result: "Result", as_json: bool) -> None:
+    """Print a fitter's result."""
+    show(result.summary(), as_json, str(result))
 
 
 def show(result: Any, as_json: bool, text: str) -> None:

@@ -209,7 +209,7 @@ def _check_folder(folder: Path | None, written: Iterable[str], inputs: Iterable[
 
 
 def _write(folder: Path, summary: dict[str, Any], plots: Iterable[Any]) -> None:
-    from farm.report.parts import save_figure
+    from farm.figures import save_figure
 
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "summary.json").write_text(json.dumps(plain(summary), indent=2) + "\n", encoding="utf-8")

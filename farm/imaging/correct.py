@@ -1,8 +1,6 @@
 """Corrected host magnitudes from a finished `host-bias` store."""
 
-import difflib
 import math
-from collections.abc import Sequence
 from pathlib import Path
 
 from farm.errors import InputError
@@ -11,6 +9,7 @@ from farm.imaging.correction import Calibration
 from farm.imaging.magnitudes import read_corrections
 from farm.imaging.posterior import Correction
 from farm.inputs.tables.photometry import LIMIT_ERROR_MAG
+from farm.magnitude_posterior import find_target
 from farm.settings import validate
 from farm.store import Store
 
@@ -57,7 +56,7 @@ def calibration(
     store.require_complete()
     changes = {key: value for key, value in (("method", method), ("truth", truth)) if value is not None}
     settings = validate(HostBiasSettings, store.settings | changes)
-    chosen: Target = settings.targets[_find(target, [known.label for known in settings.targets])]
+    chosen: Target = settings.targets[find_target(target, [known.label for known in settings.targets])]
     return Calibration.from_cube(settings, chosen, store.dataset())
 
 
@@ -66,30 +65,7 @@ def corrections(store: Store | Path | str) -> list[Correction]:
     return read_corrections(_opened(store).reduction("magnitudes"))
 
 
-def stored_correction(store: Store | Path | str, target: str) -> Correction:
-    """One of `corrections`."""
-    results = corrections(store)
-    return results[_find(target, [result.target for result in results])]
-
-
 def _opened(store: Store | Path | str) -> Store:
     store = Store.open(store)
     store.require_kind("host-bias")
     return store
-
-
-def _find(label: str | None, labels: Sequence[str]) -> int:
-    """The place of a target, whose name may be typed in any case or pasted with a paper's minus sign."""
-    if label in labels:
-        return labels.index(label)
-
-    def plain(text: str) -> str:
-        return " ".join(text.casefold().replace("−", "-").replace("–", "-").split())
-
-    found = [i for i, known in enumerate(labels) if label is None or plain(known) == plain(label)]
-    if len(found) == 1:
-        return found[0]
-    nearest = difflib.get_close_matches(label or "", labels, n=8, cutoff=0) if label else labels[:8]
-    listed = ", ".join(f'"{known}"' for known in nearest) + (", …" if len(labels) > 8 else "")
-    problem = "the store has several targets" if label is None else f"the store has no target {label!r}"
-    raise InputError(f'{problem}; name one as "NAME FILTER": {listed}')

@@ -11,9 +11,10 @@ import numpy as np
 
 from farm.imaging.campaign_settings import HostBiasSettings, Target
 from farm.imaging.paper_method import MAX_RESIDUAL_MAG, paper_density
-from farm.imaging.posterior import OPEN_EDGE, Correction, MagnitudePosterior
+from farm.imaging.posterior import Correction
 from farm.imaging.response import Response, fit_response
 from farm.job import DONE
+from farm.magnitude_posterior import OPEN_EDGE, MagnitudePosterior
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from farm.imaging.campaign_settings import HostBiasSettings
-from farm.imaging.posterior import QUANTILES
 from farm.imaging.scene import FitFlag, SceneFit
+from farm.inference.posterior import QUANTILES
 from farm.job import Axis, Variable
 
 #: The host magnitude's posterior is kept as the magnitudes at which its CDF reaches these.

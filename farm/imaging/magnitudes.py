@@ -8,9 +8,11 @@ import numpy as np
 
 from farm.imaging.campaign_settings import HostBiasSettings
 from farm.imaging.correction import GRID_STEP_MAG, Calibration
-from farm.imaging.posterior import QUANTILES, Correction, MagnitudePosterior
+from farm.imaging.posterior import Correction
 from farm.imaging.scene import FitFlag
+from farm.inference.posterior import QUANTILES
 from farm.job import FAILED, PENDING
+from farm.magnitude_posterior import stored_posteriors
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -96,13 +98,8 @@ def _counts(calibration: Calibration, cells: xr.Dataset) -> dict[str, Any]:
 def read_corrections(magnitudes: xr.Dataset) -> list[Correction]:
     """The group's targets, in its order."""
     columns = {key: magnitudes[key].values.tolist() for key in (*_COORDINATES, *_FIELDS) if key != "offset"}
-    mag, density = magnitudes["mag"].values, magnitudes["posterior"].values
     results = []
-    for row, edges in enumerate(
-        zip(magnitudes["prior_bright"].values, magnitudes["prior_faint"].values, strict=True)
-    ):
-        inside = (mag >= edges[0]) & (mag <= edges[1])
-        posterior = MagnitudePosterior(mag[inside], density[row, inside]) if inside.any() else None
+    for row, posterior in enumerate(stored_posteriors(magnitudes)):
         values = {key: column[row] for key, column in columns.items()}
         results.append(Correction(**values, method=magnitudes.attrs["method"], posterior=posterior))
     return results

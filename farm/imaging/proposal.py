@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from farm.convergence import weighted_count
+from farm.inference.convergence import weighted_count
 
 _DEGREES = 10.0
 _MIN_PRIOR_SHARE, _MIN_SHARE = 0.03, 0.02

@@ -6,12 +6,12 @@ import emcee
 import numpy as np
 from scipy import special
 
-from farm.convergence import effective_ranks, weighted_count
 from farm.imaging import parameters as p
 from farm.imaging.amplitudes import draw_amplitudes
 from farm.imaging.likelihood import Likelihood
 from farm.imaging.modes import Mode
 from farm.imaging.proposal import Proposal, log_prior
+from farm.inference.convergence import effective_ranks, weighted_count
 
 PAPER_WALKERS, PAPER_STEPS = 128, 2000
 #: The most times that the paper's chain is run on by its own length.

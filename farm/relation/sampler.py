@@ -9,7 +9,7 @@ import emcee
 import numpy as np
 from scipy.special import ndtr
 
-from farm import convergence
+from farm.inference import convergence
 from farm.relation.proposal import LogDensity, Mixture, adapt
 from farm.relation.settings import Sampler
 

@@ -1,4 +1,4 @@
-"""Figures and the HTML page. `farm.report(store)` is the Python twin of `farm report`."""
+"""The HTML page. `farm.report(store)` is the Python twin of `farm report`."""
 
 import sys
 from types import ModuleType
@@ -9,7 +9,7 @@ class _CallableModule(ModuleType):
     """The verb's twin and this package have to share the name `farm.report`."""
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        from farm.report.page import write_report
+        from farm.report.store_page import write_report
 
         return write_report(*arguments, **options)
 

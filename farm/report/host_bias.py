@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from farm.figures import Plot, Table, styled_figure
 from farm.imaging.campaign_settings import HostBiasSettings, Target
 from farm.imaging.correction import Calibration
 from farm.imaging.job import HostBiasJob
@@ -18,7 +19,6 @@ from farm.imaging.magnitudes import read_corrections, summary_rows
 from farm.imaging.posterior import CATEGORIES, Correction
 from farm.imaging.scene import FitFlag
 from farm.job import DONE
-from farm.report.parts import Plot, Table, styled_figure
 from farm.settings import validate
 from farm.store import Store
 

@@ -7,9 +7,9 @@ from matplotlib import colormaps
 from matplotlib.colors import AsinhNorm, Normalize
 from matplotlib.figure import Figure
 
+from farm.figures import styled_figure
 from farm.imaging.host_result import HostFit
 from farm.imaging.locate import distances
-from farm.report.parts import styled_figure
 
 _MASKED = "0.75"
 _CORNER_LABELS = {

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
+from farm.figures import Plot, styled_figure
 from farm.relation.predict import Prediction
-from farm.report.parts import Plot, styled_figure
 from farm.report.relation import MBH_LABEL, MSTAR_LABEL
 
 _CONTOUR_MOCKS = 100_000

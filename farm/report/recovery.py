@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
+from farm.figures import Plot, Table, styled_figure
 from farm.job import DONE
 from farm.relation.job import RecoveryJob
 from farm.relation.likelihood import RelationLikelihood
 from farm.relation.settings import METHODS
-from farm.report.parts import Plot, Table, styled_figure
 from farm.report.relation import LABELS
 from farm.settings import validate
 from farm.store import Store

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from farm.errors import InputError
-from farm.imaging.posterior import Correction, MagnitudePosterior
+from farm.imaging.posterior import Correction
 from farm.inputs.tables.photometry import LIMIT_ERROR_MAG, Photometry
+from farm.magnitude_posterior import MagnitudePosterior
 from farm.sed.bands import check_band, load_filter
 from farm.sed.likelihood import Band, censored_band, measured_band, posterior_band
 from farm.sed.settings import SedSettings

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_ndtr
 
-from farm.imaging.posterior import MagnitudePosterior
 from farm.jit import FAST, kernel
+from farm.magnitude_posterior import MagnitudePosterior
 
 #: The noise at a 3σ limit. No limit is softer, whatever error stands in for its own.
 SOFTEST_LIMIT_MAG = 2.5 / math.log(10) / 3

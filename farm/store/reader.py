@@ -15,10 +15,13 @@ import numpy as np
 from google_crc32c import value as crc32c
 
 from farm.errors import InputError
+from farm.inference.provenance import Input
 from farm.job import Arrays, Cells, Tile
+from farm.releases import implied_settings
 from farm.seeds import make_cells
+from farm.settings import checksum, layered
 from farm.store.blocks import Blocks, DamagedStore
-from farm.store.files import PREPARED, READY, RUNS
+from farm.store.files import MANIFEST, PREPARED, READY, RUNS
 from farm.store.manifest import Manifest, refuse_newer
 from farm.store.tally import Tally, count_cells
 
@@ -54,9 +57,19 @@ class Store:
         return self.manifest.settings["kind"]
 
     @property
+    def implied_settings(self) -> dict[str, Any]:
+        """What keeps the model of the release that made this store, where defaults have changed since."""
+        return implied_settings(self.manifest.versions["agn-farm"], self.kind)
+
+    @property
+    def job_settings(self) -> dict[str, Any]:
+        """The job's resolved settings, as its job file gave them."""
+        return layered(self.implied_settings, self.manifest.settings)
+
+    @property
     def settings(self) -> dict[str, Any]:
         """The job's resolved settings, with the thresholds of the latest reduction."""
-        return {**self.manifest.settings, **(self.manifest.reduced_with or {})}
+        return {**self.job_settings, **(self.manifest.reduced_with or {})}
 
     @property
     def import_folder(self) -> Path | None:
@@ -72,6 +85,10 @@ class Store:
         with suppress(FileNotFoundError, ValueError):
             return json.loads((self.path / RUNS).read_bytes())
         return []
+
+    def as_input(self, role: str) -> Input:
+        """The store in a fit's provenance. The manifest has every reduction's checksum, so its own serves."""
+        return Input(role, str(self.path), checksum(self.path / MANIFEST))
 
     def prepared(self) -> Arrays:
         try:

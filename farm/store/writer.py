@@ -118,6 +118,8 @@ class Writer:
         write_skeleton(draft, manifest)
         manifest = replace(manifest, checksums=file_checksums(draft))
         if old:
+            # The release that made a store goes on saying what its job file means.
+            manifest = replace(manifest, versions=old.manifest.versions)
             for layout in manifest.layouts:
                 growth.carry_over(old.blocks(layout.name), Blocks(draft, layout), self.staging)
         self._commit(draft, manifest)

@@ -8,9 +8,9 @@ import xarray as xr
 
 import farm
 from farm import InputError
+from farm.figures import Plot, save_figure
 from farm.imaging.correct import corrections
 from farm.report.host_bias import sections
-from farm.report.parts import Plot, save_figure
 from farm.store import Store
 from farm.testing import check_job
 from tests.command import farm_command, farm_json, refusal

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy import optimize, signal, special, stats
 
-from farm.convergence import effective_ranks
 from farm.imaging import parameters as p
 from farm.imaging.amplitudes import draw_amplitudes, solve_bounded
 from farm.imaging.likelihood import DETAILS, Likelihood, Quadrature
 from farm.imaging.model import Model, Pixels
 from farm.imaging.proposal import Proposal, log_prior
 from farm.imaging.scene import FitOptions
+from farm.inference.convergence import effective_ranks
 from tests.imaging.plain_posterior import flux, make_scene
 
 

@@ -5,9 +5,9 @@ import pytest
 import xarray as xr
 
 import farm
+from farm.figures import Plot, save_figure
 from farm.job import DONE, FAILED, PENDING
 from farm.relation.recovery import QUANTILES, RecoverySettings, bias_and_coverage
-from farm.report.parts import Plot, save_figure
 from farm.report.recovery import sections
 from farm.settings import validate
 from farm.store import Store

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import norm
 
-from farm.imaging.posterior import MagnitudePosterior
+from farm.magnitude_posterior import MagnitudePosterior
 from farm.sed.likelihood import censored_band, measured_band, posterior_band
 from farm.sed.model import GalaxyModel
 from farm.sed.posterior import mass_posterior, prior_bounds

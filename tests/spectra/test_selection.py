@@ -3,10 +3,10 @@ import pytest
 import xarray as xr
 from scipy import stats
 
+from farm.figures import save_figure
 from farm.job import DONE, FAILED, PENDING, Tile
 from farm.kinds import stored_job
 from farm.report.broad_line import false_positive_figure, maps_figure, sections
-from farm.report.parts import save_figure
 from farm.spectra.selection import ABOVE_GRID, BELOW_GRID, INSIDE, binomial, trace_boundary
 from farm.spectra.settings import Selection
 from farm.store import Store

@@ -1,8 +1,7 @@
-"""What a report is made of, and the look that all figures share."""
+"""The look that all figures share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,23 +22,6 @@ _STYLE: dict[Any, Any] = {
     "image.origin": "lower",
     "image.interpolation": "nearest",
 }
-
-
-@dataclass(frozen=True)
-class Plot:
-    """A figure of a report. `name` is its file's stem, so it never holds users' text."""
-
-    name: str
-    caption: str
-    figure: Figure
-
-
-@dataclass(frozen=True)
-class Table:
-    """A table of a report. A list of three numbers in it is shown as a posterior."""
-
-    caption: str
-    rows: Sequence[Mapping[str, Any]]
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""What every fitter shares: one sampler, one posterior, one kind of flag and one kind of result."""
