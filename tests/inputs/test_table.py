@@ -356,3 +356,10 @@ def test_a_failed_write_loses_nothing(tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             check_table_path(bad, inputs=[str(path), {"z": [1]}])
+
+
+def test_the_columns_that_were_read_are_recorded(read):
+    table = read("ID,redshift,bulge,e_bulge,log_mass_gal\nA,1,9,0.2,10\n", ["log_mstar=3"])
+    table.log_masses("log_mstar")
+    assert table.names == ["A"]
+    assert table.columns_used == {"log_mstar": "bulge", "log_mstar_err": "e_bulge", "name": "ID"}

@@ -84,6 +84,7 @@ class Photometry:
     is_limit: NDArray[np.bool_]
     category: list[str]
     skipped: list[str]
+    columns_used: dict[str, str]
 
     def rows(self) -> list[dict[str, Any]]:
         """Plain values, with None for what is absent."""
@@ -143,6 +144,7 @@ def read_photometry(
         is_limit=is_limit[keep],
         category=[categories[row] for row in rows],
         skipped=skipped,
+        columns_used=table.columns_used,
         **{key: column[keep] for key, column in values.items()},
     )
 

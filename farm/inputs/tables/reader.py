@@ -123,11 +123,15 @@ def column_choices(columns: ColumnChoices) -> dict[str, str]:
 
 
 class UserTable:
-    """A table whose columns are asked for by the product's own names."""
+    """A table whose columns are asked for by the product's own names.
+
+    `columns_used` gives, for each quantity that has been read, the heading that it came from.
+    """
 
     def __init__(self, raw: RawTable, label: str, spellings: dict[str, list[str]], chosen: dict[str, str]):
         self.label = label
         self.meta = raw.meta
+        self.columns_used: dict[str, str] = {}
         self._raw = raw
         self._spellings = spellings
         self._plain = [plain_name(heading) for heading in raw.headings]
@@ -162,13 +166,16 @@ class UserTable:
 
     def flags(self, key: str) -> NDArray[np.bool_]:
         """True or false for each row; false where empty, or without such a column."""
-        return self._signs(self._find(key), 1) != 0
+        return self._signs(self._require(key) if self.has(key) else None, 1) != 0
 
     def measured(self, key: str) -> Measured:
         """The values with the errors and limits that their own cells or their companion columns give."""
         index = self._require(key)
         found = self._parse(index, sentinels=True)
         beside = self._companions(key, index)
+        for role, column in beside.items():
+            if column is not None:
+                self.columns_used[f"{key}_{role}"] = self._raw.headings[column] or f"column {column + 1}"
         errors = []
         for in_cell, side in ((found.err_lo, "err_lo"), (found.err_hi, "err_hi")):
             error = in_cell
@@ -284,6 +291,7 @@ class UserTable:
                 f"{self.label} has no {key} column; name it with --column {key}=COLUMN, by its name or "
                 f"number. The columns are {self._listing()}"
             )
+        self.columns_used[key] = self._raw.headings[index] or f"column {index + 1}"
         return index
 
     def _companions(self, key: str, index: int) -> dict[str, int | None]:
