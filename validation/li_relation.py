@@ -4,7 +4,7 @@ import numpy as np
 
 import farm
 from farm.figures import save_figure, styled_figure
-from farm.relation.published import PUBLISHED
+from farm.published import PUBLISHED
 from farm.report.prediction import draw_distribution, draw_mocks, draw_permitted
 from farm.report.relation import MBH_LABEL, MSTAR_LABEL, draw_sample, fit_plots
 from validation.harness import arguments, write_table

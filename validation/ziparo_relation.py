@@ -13,7 +13,7 @@ import numpy as np
 
 import farm
 from farm.figures import save_figure
-from farm.relation.published import bundled_rows
+from farm.published import bundled_rows
 from farm.report.relation import fit_plots
 from validation.harness import JOBS, arguments, campaign, write_table
 

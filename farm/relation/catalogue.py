@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from farm.errors import InputError
 from farm.inputs.tables.reader import LOG_MBH_SPELLINGS, Measured, UserTable, read_table
-from farm.relation.published import bundled_rows
+from farm.published import bundled_rows
 from farm.relation.sample import Sample
 from farm.relation.selection import Selection
 from farm.relation.settings import FitSettings

@@ -9,8 +9,8 @@ from scipy.special import ndtr
 
 from farm.cosmology import Cosmology
 from farm.errors import InputError
+from farm.published import PIVOT
 from farm.relation.population import Population
-from farm.relation.published import PIVOT
 from farm.relation.selection import Selection
 from farm.settings import Range, Settings
 

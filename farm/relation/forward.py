@@ -5,9 +5,9 @@ import math
 import numpy as np
 from scipy.special import expit, log_ndtr
 
+from farm.published import PIVOT
 from farm.relation.forward_kernel import LANES, NEGLIGIBLE, Quadrature, log_ratios
 from farm.relation.population import Population
-from farm.relation.published import PIVOT
 from farm.relation.sample import Sample
 from farm.relation.selection import Selection
 

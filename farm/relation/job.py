@@ -12,10 +12,10 @@ import numpy as np
 
 from farm.errors import InputError
 from farm.job import Arrays, Axis, Cells, Cube, Job, Results, Variable
+from farm.published import PIVOT, Relation
 from farm.relation.likelihood import RelationLikelihood
 from farm.relation.mock import observe, true_masses
 from farm.relation.prior import QUANTITIES
-from farm.relation.published import PIVOT, Relation
 from farm.relation.recovery import QUANTILES, RecoverySettings, bias_and_coverage
 from farm.relation.sample import Sample
 from farm.relation.selection import Selection, choose_selection

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from farm.errors import InputError
+from farm.published import Relation
 from farm.relation.population import Population
-from farm.relation.published import Relation
 from farm.relation.sample import Sample
 from farm.relation.selection import Selection
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
-from farm.relation.published import bundled_rows
+from farm.published import bundled_rows
 from farm.settings import Range, Settings
 
 LN10 = math.log(10)

@@ -13,11 +13,11 @@ from pydantic import Field
 from scipy.special import ndtr, softmax
 
 from farm.errors import InputError
+from farm.published import Relation
 from farm.relation.counts import WHOLE_SKY_ARCMIN2, ExpectedCount, Footprint
 from farm.relation.cuts import LOG_EDDINGTON, Cuts
 from farm.relation.mock import TrueMasses, observe, true_masses
 from farm.relation.population import Population
-from farm.relation.published import Relation
 from farm.relation.relation_choice import choose_relation
 from farm.relation.selection import Selection, from_cuts
 from farm.settings import Settings, validate, with_overrides

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from farm.relation.published import PIVOT
+from farm.published import PIVOT
 from farm.settings import Range, Settings
 
 Normal = Annotated[list[float], Field(min_length=2, max_length=2)]

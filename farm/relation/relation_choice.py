@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field, model_validator
 
 from farm.errors import InputError
-from farm.relation.published import PIVOT, PUBLISHED, Relation
+from farm.published import PIVOT, PUBLISHED, Relation
 from farm.settings import Settings, validate
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import bdtrc
 
 from farm.errors import InputError
+from farm.published import bundled_rows
 from farm.relation.cuts import Cuts
-from farm.relation.published import bundled_rows
 
 if TYPE_CHECKING:
     import xarray as xr

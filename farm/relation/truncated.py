@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import log_ndtr
 
-from farm.relation.published import PIVOT
+from farm.published import PIVOT
 from farm.relation.sample import Sample
 from farm.relation.selection import Selection
 

@@ -11,7 +11,7 @@ from matplotlib.patheffects import withStroke
 
 from farm.figures import Plot, Table, styled_figure
 from farm.job import DONE, Cells
-from farm.relation.published import DRAWN
+from farm.published import DRAWN
 from farm.settings import validate
 from farm.spectra.job import BroadLineJob
 from farm.spectra.selection import INSIDE, binomial, spread

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from farm.figures import Plot, styled_figure
+from farm.published import DRAWN, PIVOT
 from farm.relation.fit import RelationFit
 from farm.relation.mock import true_masses
-from farm.relation.published import DRAWN, PIVOT
 from farm.relation.sample import Sample
 
 MSTAR_LABEL, MBH_LABEL = r"$\log\,M_\star/M_\odot$", r"$\log\,M_\mathrm{BH}/M_\odot$"

@@ -12,6 +12,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from farm.errors import InputError
+from farm.spectra.grid import interpolate, locate
 from farm.spectra.selection_table import AXES, read_selection, write_selection
 
 Outside = Literal["raise", "nan", "edge"]
@@ -21,7 +22,6 @@ SATURATION = 0.02
 #: Detection gets easier (+1) or harder (−1) as each mass grows.
 _TREND = {"log_mbh": 1, "log_mstar": -1}
 _EDGE_TOLERANCE = 1e-6
-_POINTS_AT_ONCE = 2**15
 
 
 class SelectionFunction:
@@ -98,7 +98,7 @@ class SelectionFunction:
             raise InputError(f"this selection function has no {variable}")
         points = {name: self._points(name, given) for name, given in zip(AXES, arguments, strict=False)}
         positions, sides = zip(*(self._locate(name, values) for name, values in points.items()), strict=True)
-        result = _interpolate(self.dataset[variable].values, positions)
+        result = interpolate(self.dataset[variable].values, positions)
 
         for (name, values), side in zip(points.items(), sides, strict=True):
             unknown = np.isnan(side) if outside == "edge" else side != 0
@@ -130,7 +130,7 @@ class SelectionFunction:
         if name == "noise":
             axis, values = np.log(axis), np.log(np.maximum(values, np.finfo(float).tiny))
         beyond = values - np.clip(values, axis[0] - _EDGE_TOLERANCE, axis[-1] + _EDGE_TOLERANCE)
-        return np.nan_to_num(np.interp(values, axis, np.arange(len(axis)))), np.sign(beyond)
+        return locate(axis, values), np.sign(beyond)
 
 
 def _load(path: Path) -> xr.Dataset:
@@ -141,32 +141,3 @@ def _load(path: Path) -> xr.Dataset:
     store = Store.open(path)
     store.require_kind("broad-line")
     return store.reduction("selection")
-
-
-def _interpolate(grid: np.ndarray, positions: Sequence[np.ndarray]) -> np.ndarray:
-    """Multilinear, a cacheful of points at a time. A node with no weight is never read, as it may be NaN."""
-    values, strides = grid.ravel(), np.cumprod((1, *grid.shape[:0:-1]))[::-1]
-
-    def blend(index: np.ndarray, moves: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-        if not moves:
-            return values[index]
-        (step, weight), *rest = moves
-        low = blend(index, rest)
-        return low + weight * (blend(index + step, rest) - low)
-
-    batches = np.nditer(
-        [*positions, None],
-        ["external_loop", "buffered", "zerosize_ok"],
-        order="C",
-        buffersize=_POINTS_AT_ONCE,
-    )
-    with batches:
-        for *batch, out in batches:
-            index, moves = np.zeros(out.shape, np.intp), []
-            for position, stride in zip(batch, strides, strict=True):
-                node = position.astype(np.intp)
-                index += node * stride
-                if (weight := position - node).any():
-                    moves.append((stride * (weight > 0), weight))
-            out[...] = blend(index, moves)
-        return batches.operands[-1]

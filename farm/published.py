@@ -14,22 +14,29 @@ PIVOT = 9.0
 
 @dataclass(frozen=True)
 class Relation:
-    """log M_BH = norm + slope (log M★ − 9), with a vertical Gaussian `scatter` in dex (Li eq. 3)."""
+    """log M_BH = norm + slope (log M★ − 9), with a vertical Gaussian `scatter` in dex (Li eq. 3).
+
+    Figures name it by `label` and draw it in `colour`.
+    """
 
     slope: float
     norm: float
     scatter: float
     label: str = ""
+    colour: str = "C0"
 
     @property
     def intercept(self) -> float:
+        """log M_BH at log M★ = 0."""
         return self.norm - self.slope * PIVOT
 
     @property
     def scatter_orthogonal(self) -> float:
+        """The scatter across the relation, dex."""
         return self.scatter / math.hypot(1, self.slope)
 
     def log_mbh(self, log_mstar: ArrayLike) -> np.ndarray:
+        """The mean log M_BH at each log M★, both in M☉."""
         return self.norm + self.slope * (np.asarray(log_mstar) - PIVOT)
 
 
@@ -46,6 +53,7 @@ PUBLISHED = {
         norm=float(row["norm"]) + float(row["slope"]) * (PIVOT - float(row["log_pivot"])),
         scatter=float(row["scatter"] or "nan"),
         label=row["label"],
+        colour=row["colour"],
     )
     for row in bundled_rows("published_relations.csv")
 }
