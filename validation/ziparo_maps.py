@@ -3,7 +3,7 @@
 import farm
 from farm.figures import save_figure
 from farm.kinds import stored_job
-from farm.report.broad_line import maps_figure
+from farm.spectra.figures import maps_figure
 from farm.spectra.selection import INSIDE, selection_dataset
 from farm.spectra.settings import Selection
 from farm.store import Store

@@ -5,20 +5,24 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from farm.inference.flag import Flag, Flags
+from farm.inference.provenance import Input, Provenance
+from farm.inference.result import Result
 from farm.inputs.spectrum import read_spectrum
 from farm.inputs.tables.reader import ColumnChoices
-from farm.settings import validate, with_overrides
+from farm.settings import resolve
 from farm.spectra import physics
 from farm.spectra.detection import Verdict, delta_bic, judge
 from farm.spectra.drawing import Curves
 from farm.spectra.line_profile import HALPHA, Profile, Window
 from farm.spectra.line_window import cut_line
 from farm.spectra.settings import FWHM_PER_SIGMA, LIGHT_KMS, Instrument, SpectrumSettings
+from farm.text import interval
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,10 +30,19 @@ if TYPE_CHECKING:
 #: Puts the width rule at a FWHM of 1,000 km/s. M_dyn = M★ would make real dwarfs far too cold.
 SIGMA_HOST_KMS = 212.0
 _MOST_SPIKES = 3
+_ADVICE = {
+    "no_line": "there is no significant Hα at all; check --z",
+    "centre_at_limit": "a line's centre is at its limit; check --z, or raise fit.max_offset_kms",
+    "poor_fit": "χ² is high: the profile is not Gaussian, or the errors are too small and ΔBIC too large",
+    "fwhm_under_1000": "an outflow or the host's own motions could make a component this narrow",
+    "wider_than_window": "the line is hard to tell from the continuum; raise window_kms if the data allow",
+    "spike_masked": "a lone high channel, such as a cosmic ray leaves, passed for a line and was left out",
+    "incomplete_wing": "over a fifth of one wing has no data",
+}
 
 
-@dataclass(frozen=True)
-class SpectrumFit:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SpectrumFit(Result):
     """The verdict on a spectrum. Widths have the instrument's removed.
 
     The broad line's values are `[p16, p50, p84]` from the fit alone, and None without a detection.
@@ -48,7 +61,6 @@ class SpectrumFit:
     channels: int
     masked_channels: int
     skipped: list[str]  # rows with no wavelength
-    flags: list[str]
     origins: dict[str, str]
     label: str
     curves: Curves = field(repr=False)
@@ -58,8 +70,34 @@ class SpectrumFit:
     broad_luminosity: list[float] | None = None  # erg/s
     log_mbh: list[float] | None = None
 
-    def summary(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(self) if item.name != "curves"}
+    def answer(self) -> str:
+        if self.detected:
+            return f"A broad line is detected, by {' and '.join(self.rule)}."
+        return "No broad line is detected." + " Its FWHM would be under the cut." * bool(self.rule)
+
+    def details(self) -> list[tuple[str, str]]:
+        rows = [
+            ("delta_bic", f"{self.delta_bic:.1f}"),
+            ("sigma_single", f"{self.sigma_single_kms:.0f} km/s, against the host's {self.sigma_host_kms:g}"),
+            ("width_delta_chi2", f"{self.width_delta_chi2:.1f}"),
+        ]
+        if self.broad_fwhm_kms and self.broad_flux and self.broad_luminosity and self.log_mbh:
+            rows += [
+                ("broad FWHM", f"{interval(self.broad_fwhm_kms, 0)} km/s"),
+                ("broad flux", f"{_scaled(self.broad_flux)} erg/s/cm2"),
+                ("broad luminosity", f"{_scaled(self.broad_luminosity)} erg/s"),
+                (
+                    "log_mbh",
+                    f"{interval(self.log_mbh, 3)} (add the virial relation's scatter of about 0.4 dex)",
+                ),
+            ]
+        rows += [
+            ("noise", f"{self.noise:.3g} erg/s/cm2/A in a 40 km/s channel"),
+            ("chi2", f"{self.chi2:.1f} for {self.channels} channels; {self.masked_channels} more are masked"),
+            ("resolving power", f"{self.resolving_power:.0f}, {self.origins['resolving_power']}"),
+            *((key, self.origins[key]) for key in ("wave", "flux", "error")),
+        ]
+        return rows
 
     def draw(self, figure: Figure) -> None:
         """Draw the data, both fits and their residuals."""
@@ -91,7 +129,7 @@ def fit_spectrum(
         "sigma_host": SIGMA_HOST_KMS if sigma_host is None else sigma_host,
         "resolving_power": resolving_power if is_number else None,
     }
-    settings = validate(SpectrumSettings, with_overrides(given, overrides))
+    settings = resolve(SpectrumSettings, given, overrides)
     data = read_spectrum(
         spectrum, settings.z, wave_unit=wave_unit, flux_unit=flux_unit, rest_frame=rest_frame, columns=columns
     )
@@ -110,6 +148,7 @@ def fit_spectrum(
     best = double if verdict.by_bic else window.fit_single(with_nii=False) if verdict.detected else single
     broad = _broad_line(window, best, settings) if verdict.detected else {}
 
+    doubts = cut.flags + ["spike_masked"] * bool(spikes) + _doubts(window, best, broad)
     lines = window.lines(best)
     quiet = lines / window.error <= max(1.0, np.quantile(lines / window.error, 0.25))
     return SpectrumFit(
@@ -126,7 +165,9 @@ def fit_spectrum(
         channels=len(window.flux),
         masked_channels=cut.masked + spikes,
         skipped=data.skipped,
-        flags=cut.flags + ["spike_masked"] * bool(spikes) + _doubts(window, best, broad),
+        flags=Flags(Flag(name, _ADVICE[name]) for name in doubts),
+        notes=[f"{row} has no wavelength" for row in data.skipped[:5]],
+        provenance=Provenance(settings, [Input.of("spectrum", spectrum)]),
         origins={**data.origins, "resolving_power": origin},
         label=data.label,
         curves=Curves(
@@ -206,6 +247,11 @@ def _broad_line(window: Window, profile: Profile, settings: SpectrumSettings) ->
         "broad_luminosity": (luminosity * fluxes).tolist(),
         "log_mbh": (log_mbh + sides * math.sqrt(virial @ covariance @ virial)).tolist(),
     }
+
+
+def _scaled(points: list[float]) -> str:
+    exponent = int(f"{points[1]:e}".partition("e")[2])
+    return f"({interval([point / 10.0**exponent for point in points], 3)})e{exponent}"
 
 
 def _reduced_chi2(window: Window, profile: Profile) -> float:

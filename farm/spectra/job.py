@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -19,6 +19,8 @@ from farm.spectra.settings import BroadLineSettings
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
+
+    from farm.figures import Plot
 
 SECONDS_PER_SPECTRUM = 8e-6
 NOISE_UNITS = "erg / (s cm2 Angstrom)"
@@ -103,6 +105,12 @@ class BroadLineJob(Job[BroadLineSettings]):
         from farm.spectra.selection import headlines
 
         return headlines(reductions["selection"])
+
+    def report(self, results: Results) -> Iterator[Plot]:
+        from farm.spectra.figures import example_plots, selection_plots
+
+        yield from selection_plots(self.reduce(results)["selection"])
+        yield from example_plots(results, self.settings.host.halpha_per_sfr, self.draw)
 
     def draw(self, cell: Cells, figure: Figure) -> None:
         measured = {name: values[0] for name, values in self.compute(cell).items()}

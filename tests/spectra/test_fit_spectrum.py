@@ -133,7 +133,9 @@ def test_the_command_prints_and_draws(tmp_path):
     path, figure = tmp_path / r"$\bad{$ name.txt", tmp_path / "fit.png"
     np.savetxt(path, np.transpose(observe((3000, 0, 900), (900, 0, 60))), header="wave_A flux err")
     done = farm_command("fit-spectrum", path, "--z", 5, *G395H, "--resolving-power", 2700, "--figure", figure)
-    assert "detected, by delta_bic" in done.stdout and "2700, as given" in done.stdout and done.stderr == ""
+    assert (
+        "is detected, by delta_bic" in done.stdout and "2700, as given" in done.stdout and done.stderr == ""
+    )
     assert figure.read_bytes().startswith(b"\x89PNG")
     assert "cannot write" in refusal("fit-spectrum", path, "--z", 5, "--figure", tmp_path / "no" / "fit.png")
 

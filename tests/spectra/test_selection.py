@@ -6,7 +6,7 @@ from scipy import stats
 from farm.figures import save_figure
 from farm.job import DONE, FAILED, PENDING, Tile
 from farm.kinds import stored_job
-from farm.report.broad_line import false_positive_figure, maps_figure, sections
+from farm.spectra.figures import false_positive_figure, maps_figure
 from farm.spectra.selection import ABOVE_GRID, BELOW_GRID, INSIDE, binomial, trace_boundary
 from farm.spectra.settings import Selection
 from farm.store import Store
@@ -78,7 +78,8 @@ def test_the_boundary_of_a_noisy_map_is_smooth_true_and_flagged_where_it_leaves(
 
 
 def test_the_report_has_its_figures(spectra_store, tmp_path):
-    plots = {plot.name: plot.figure for plot in sections(Store.open(spectra_store))}
+    store = Store.open(spectra_store)
+    plots = {plot.name: plot.figure for plot in stored_job(store).report(store)}
     assert list(plots) == ["detectability", "false_positives", "example_fit"]
     assert len(plots["detectability"].axes) == 2 * 2 + 1
     assert plots["example_fit"].axes[0].texts[0].get_text().startswith("broad line detected")

@@ -1,6 +1,6 @@
 """The figures of a `broad-line` campaign: Ziparo et al. (2026), Figs. 1–2, and the false positives."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import xarray as xr
@@ -9,23 +9,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
-from farm.figures import Plot, Table, styled_figure
-from farm.job import DONE, Cells
+from farm.figures import Plot, styled_figure
+from farm.job import DONE, Cells, Results
 from farm.published import DRAWN
-from farm.settings import validate
-from farm.spectra.job import BroadLineJob
 from farm.spectra.selection import INSIDE, binomial, spread
-from farm.store import Store
 
 MAX_PANELS = 5
 _MSTAR, _MBH = r"log $M_\star$ / M$_\odot$", r"log $M_\mathrm{BH}$ / M$_\odot$"
-_RELATION_COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7")
 _EXAMPLE_DELTA_BIC = 52  # as in the paper's Fig. 1
 
 
-def sections(store: Store) -> Iterator[Plot | Table]:
-    job = BroadLineJob(validate(BroadLineJob.Settings, store.settings), store.prepared())
-    selection = job.reduce(store)["selection"]
+def selection_plots(selection: xr.Dataset) -> Iterator[Plot]:
+    """The maps and the false positives of a `selection` group."""
     shown = selection.isel({name: spread(selection.sizes[name], MAX_PANELS) for name in ("z", "noise")})
     caption = (
         "Probability of detecting broad Hα, with noise in erg/s/cm²/Å a channel. The solid line is the "
@@ -43,9 +38,15 @@ def sections(store: Store) -> Iterator[Plot | Table]:
         "Redshifts and neighbouring masses are pooled.",
         false_positive_figure(selection.sel(noise=shown.noise)),
     )
-    if (cell := _example_cell(store, job.settings.host.halpha_per_sfr)) is not None:
+
+
+def example_plots(
+    results: Results, halpha_per_sfr: float, draw: Callable[[Cells, Figure], None]
+) -> Iterator[Plot]:
+    """One of the campaign's spectra, if any is finished."""
+    if (cell := _example_cell(results, halpha_per_sfr)) is not None:
         with styled_figure() as figure:
-            job.draw(cell, figure)
+            draw(cell, figure)
         yield Plot("example_fit", "One of the mock spectra, with its fits and their residuals.", figure)
 
 
@@ -106,8 +107,9 @@ def _draw_map(axes: Axes, panel: xr.Dataset) -> None:
         path_effects=[withStroke(linewidth=2.6, foreground="0.1")],
         label=f"{panel.boundary_level:.0%} detected",
     )
-    for relation, colour in zip(DRAWN, _RELATION_COLOURS, strict=False):
-        axes.plot(across, relation.log_mbh(across), "--", color=colour, linewidth=1.3, label=relation.label)
+    for relation in DRAWN:
+        line = relation.log_mbh(across)
+        axes.plot(across, line, "--", color=relation.colour, linewidth=1.3, label=relation.label)
     axes.set(xlim=across[[0, -1]], ylim=up[[0, -1]])
 
 
@@ -123,10 +125,10 @@ def _power_of_ten(value: float) -> str:
     return rf"${float(mantissa):g} \times 10^{{{int(exponent)}}}$"
 
 
-def _example_cell(store: Store, halpha_per_sfr: float) -> Cells | None:
+def _example_cell(results: Results, halpha_per_sfr: float) -> Cells | None:
     """A modest detection of a wide line with about twice the narrow one's flux, or the nearest."""
-    names, best, found = store.dataset().status.dims, np.inf, None
-    for tile in store.tiles("delta_bic", "broad_fwhm_true_kms", "broad_luminosity_true", "sfr"):
+    names, best, found = results.dataset().status.dims, np.inf, None
+    for tile in results.tiles("delta_bic", "broad_fwhm_true_kms", "broad_luminosity_true", "sfr"):
         values = tile.values
         miss = np.abs(np.log(np.fmax(values["delta_bic"], 1) / _EXAMPLE_DELTA_BIC))
         miss += values["broad_fwhm_true_kms"] < 900
@@ -141,4 +143,4 @@ def _example_cell(store: Store, halpha_per_sfr: float) -> Cells | None:
             }
         if best < 0.3:
             break
-    return None if found is None else store.cells(found)
+    return None if found is None else results.cells(found)
