@@ -21,10 +21,10 @@ from scipy.special import log_ndtr
 
 import farm
 from benchmarks.harness import FARM, cpu_seconds, report, run_command
+from farm.inference.convergence import effective_ranks
 from farm.inputs.tables.writer import write_table
 from farm.relation.cuts import Cuts
 from farm.relation.population import Population
-from farm.relation.sampler import effective_samples
 
 LI = {"limit_lbol": 44.1, "limit_fwhm": 1000}
 LIMIT_MBH, ERROR = 6.2, 0.4
@@ -50,7 +50,7 @@ def stretch(log_probability, start, steps, **options):
 
 
 def least_effective(sampler, discard):
-    return effective_samples(sampler.get_chain(discard=discard).transpose(1, 0, 2)).min()
+    return min(map(effective_ranks, np.moveaxis(sampler.get_chain(discard=discard), -1, 0)))
 
 
 def last_step(fit, names):

@@ -9,7 +9,7 @@ from farm.imaging.likelihood import DETAILS, Detail, Likelihood, Quadrature
 from farm.imaging.model import Model, Pixels
 from farm.imaging.modes import Mode, descend, scan, settle
 from farm.imaging.point_source import brightest_position, fit_hostless, fit_sky_alone, in_scene_units
-from farm.imaging.sampler import Pool, independence_chain, paper_chain
+from farm.imaging.sampler import HostSampler
 from farm.imaging.scene import FitFlag, FitOptions, PointSourceFit, Priors, Scene, SceneFit
 
 #: The scatter allowed between the likelihood's χ² and the exact one, over the posterior. An error this large
@@ -54,12 +54,15 @@ def fit_scene(scene: Scene, options: FitOptions, rng: np.random.Generator) -> Sc
     model = Model(pixels, box)
 
     likelihood, modes = _search(model, np.clip(guess, box.low, box.high), rng)
-    pool, likelihood, accurate = _explore(likelihood, modes, rng)
-    chain = (paper_chain if options.sampler == "paper" else independence_chain)(pool, options.min_ess)
+    sampler, likelihood, accurate = _explore(likelihood, modes, rng)
+    chain = (sampler.paper_draws if options.sampler == "paper" else sampler.independence_draws)(
+        options.min_ess
+    )
 
     best, weights, frame = likelihood.anchor, likelihood.weights, pixels.frame
-    if pool.chi2.min() < likelihood.anchor_chi2 - _MISSED_CHI2:
-        rival = settle(likelihood.quadrature, weights, pool.points[[pool.chi2.argmin()]])[0]
+    best_draw, least_chi2 = sampler.best_draw()
+    if least_chi2 < likelihood.anchor_chi2 - _MISSED_CHI2:
+        rival = settle(likelihood.quadrature, weights, best_draw[None])[0]
         best = min(best, rival.anchor, key=lambda drawn: drawn.chi2(weights))
     if options.quasar:
         hostless = fit_hostless(pixels, weights, position, max_offset, options.sky)
@@ -112,7 +115,7 @@ def _detail_for(modes: list[Mode], model: Model) -> Detail | None:
 
 def _explore(
     likelihood: Likelihood, modes: list[Mode], rng: np.random.Generator
-) -> tuple[Pool, Likelihood, bool]:
+) -> tuple[HostSampler, Likelihood, bool]:
     """Warm a pool up, making the likelihood finer until it matches the exact one where the posterior lies.
 
     Also gives the likelihood anchored on the best fit, and whether the match was reached.
@@ -126,15 +129,15 @@ def _explore(
             sampled = Likelihood(
                 Quadrature(model, quadrature.detail, moving=True), weights, likelihood.anchor
             )
-        pool = Pool(sampled, modes, rng)
-        pool.warm_up()
+        sampler = HostSampler(sampled, modes, rng)
         # Rivals are checked too, because an error could be what keeps the draws away from one.
         rivals = [mode.point for mode in modes[1:] if mode.chi2 < modes[0].chi2 + 5 * _MISSED_CHI2]
-        of_quadrature, of_shift = sampled.errors(np.vstack([pool.points[pool.choose(_CHECKS)], *rivals]))
+        of_quadrature, of_shift = sampled.errors(np.vstack([sampler.choose(_CHECKS), *rivals]))
         error = np.std(of_quadrature + of_shift, ddof=1)
         starts = [mode.point for mode in modes]
-        if pool.chi2.min() < likelihood.anchor_chi2 - 5 * _MISSED_CHI2:
-            starts.insert(0, pool.points[pool.chi2.argmin()])
+        best_draw, least_chi2 = sampler.best_draw()
+        if least_chi2 < likelihood.anchor_chi2 - 5 * _MISSED_CHI2:
+            starts.insert(0, best_draw)
             if error > _WORST_CHI2_ERROR and finer:
                 quadrature = Quadrature(model, finer.pop(0))
         elif error < _CHI2_ERROR:
@@ -147,4 +150,4 @@ def _explore(
         else:
             break
         likelihood, modes = settle(quadrature, weights, np.array(starts))
-    return pool, likelihood, bool(error < _WORST_CHI2_ERROR)
+    return sampler, likelihood, bool(error < _WORST_CHI2_ERROR)

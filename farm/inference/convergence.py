@@ -6,7 +6,9 @@ from scipy import fft
 
 def weighted_count(log_weights: np.ndarray) -> float:
     """Kish's effective number of weighted draws."""
-    weights = np.exp(log_weights - log_weights.max())
+    if (greatest := log_weights.max(initial=-np.inf)) == -np.inf:
+        return 0.0
+    weights = np.exp(np.maximum(log_weights - greatest, -100))  # denormal numbers are slow
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
@@ -29,4 +31,14 @@ def effective_samples(chain: np.ndarray) -> float:
 
 def effective_ranks(chain: np.ndarray) -> float:
     """The effective size of the chain's ranks (Vehtari et al. 2021), which a long tail does not upset."""
-    return effective_samples(np.searchsorted(np.sort(chain, axis=None), chain).astype(float))
+    _, level, repeats = np.unique(chain, return_inverse=True, return_counts=True)
+    ranks = np.cumsum(repeats) - repeats / 2
+    return effective_samples(ranks[level].reshape(chain.shape))
+
+
+def split_r_hat(draws: np.ndarray) -> np.ndarray:
+    """Gelman and Rubin's statistic over the two halves of each walker, for (walker, step, value) draws."""
+    half = draws.shape[1] // 2
+    halves = np.concatenate([draws[:, :half], draws[:, -half:]])
+    within = halves.var(axis=1, ddof=1).mean(axis=0)
+    return np.sqrt((half - 1) / half + halves.mean(axis=1).var(axis=0, ddof=1) / within)

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from farm import __version__
+from farm.inference.chains import Chain
 from farm.published import PIVOT, Relation
 from farm.relation.catalogue import Catalogue
 from farm.relation.likelihood import RelationLikelihood, set_up
 from farm.relation.posterior import COUNT_QUANTITIES, draw_posterior
 from farm.relation.prior import QUANTITIES
-from farm.relation.sampler import Chain
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -1,12 +1,22 @@
 """Joins likelihood, prior and count constraint, and samples them."""
 
+from collections.abc import Callable
+
 import numpy as np
+from scipy.special import ndtr
 
 from farm.errors import InputError
+from farm.inference.chains import WALKERS, Chain, independence_chain, stretch_chain
+from farm.inference.proposal import Proposal
+from farm.inference.sampling import Pool
 from farm.relation.counts import ExpectedCount
 from farm.relation.likelihood import RelationLikelihood
 from farm.relation.prior import QUANTITIES
-from farm.relation.sampler import Chain, sample_posterior
+from farm.relation.settings import FitSettings
+
+#: Ziparo §2.4.
+PAPER_STEPS, PAPER_BURN_STEPS = 20_000, 5_000
+_WARM_DRAWS, _ROUND_DRAWS, _MAX_WARM_UP_ROUNDS = 300, 384, 30
 
 #: Reported beside `QUANTITIES` under a count constraint.
 COUNT_QUANTITIES = {
@@ -41,7 +51,7 @@ def draw_posterior(
         log_density[live] += likelihood(relations[live])
         return log_density
 
-    chain = sample_posterior(log_posterior, prior.bounds, prior.quantities, settings.sampler, rng)
+    chain = _sample(log_posterior, settings, rng)
     draws = dict(zip(QUANTITIES, np.moveaxis(chain.draws, -1, 0), strict=True))
     if constraint is not None:
         relations = np.stack([draws[name].ravel() for name in likelihood.parameters], axis=1)
@@ -50,3 +60,28 @@ def draw_posterior(
         draws["p_ac"] = rng.uniform(*constraint.allowed(all_active))
         draws["n_obs"] = draws["p_ac"] * all_active
     return draws, chain
+
+
+def _sample(
+    log_posterior: Callable[[np.ndarray], np.ndarray], settings: FitSettings, rng: np.random.Generator
+) -> Chain:
+    """A chain of the `QUANTITIES`, each of which has to converge."""
+    prior, sampler, watched = settings.prior, settings.sampler, range(len(QUANTITIES))
+    low, high = prior.bounds.T
+
+    def target(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        parameters = low + (high - low) * places
+        return log_posterior(parameters), prior.quantities(parameters)
+
+    pool = Pool(target, Proposal.prior(len(low)), rng)
+    pool.fill(_WARM_DRAWS, _ROUND_DRAWS, _MAX_WARM_UP_ROUNDS)
+    if np.isfinite(pool.log_weights).sum() < 2 * WALKERS:
+        raise InputError("almost no relation within the priors fits the data and the counts; widen them")
+    if sampler.kind == "adaptive":
+        return independence_chain(pool, watched, sampler.effective_samples, sampler.max_steps)
+    # Weighted draws without replacement, since stretch moves need walkers that differ.
+    distinct = np.argsort(pool.log_weights + rng.gumbel(size=len(pool.scores)))[-WALKERS:]
+    start = low + (high - low) * ndtr(pool.scores[distinct])
+    return stretch_chain(
+        log_posterior, start, prior.quantities, watched, rng, steps=PAPER_STEPS, burn_steps=PAPER_BURN_STEPS
+    )

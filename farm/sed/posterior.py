@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
+from farm.inference.proposal import Proposal
+from farm.inference.sampling import Pool
 from farm.sed.likelihood import Band, Likelihood
 from farm.sed.model import GalaxyModel
-from farm.sed.sampler import sample
 from farm.sed.settings import SedSettings
 
 YOUNGEST_GYR = 1e-3
+_ROUND_DRAWS, _MAX_ROUNDS = 2560, 40
 QUANTILES = (0.16, 0.5, 0.84)
 #: The share of the posterior that lies below a quoted upper limit.
 UPPER_LIMIT_LEVEL = 0.95
@@ -46,9 +49,13 @@ def prior_bounds(settings: SedSettings, universe_gyr: float) -> np.ndarray:
 def mass_posterior(bands: Sequence[Band], model: GalaxyModel, settings: SedSettings) -> MassPosterior:
     """Every object gets the same random numbers, so no result depends on the table's other rows."""
     target = _Target(bands, model, settings)
-    samples = sample(target, 7, settings.effective_samples, np.random.default_rng(settings.seed))
-    counts = samples.weights > 1e-6 / len(samples.weights)
-    return MassPosterior(samples.values[counts], samples.weights[counts], samples.effective)
+    pool = Pool(target, Proposal.prior(7), np.random.default_rng(settings.seed))
+    pool.fill(
+        settings.effective_samples, _ROUND_DRAWS * max(1, settings.effective_samples // 400), _MAX_ROUNDS
+    )
+    weights = softmax(pool.log_weights)
+    counts = weights > 1e-6 / len(weights)
+    return MassPosterior(pool.values[counts], weights[counts], pool.effective)
 
 
 class _Target:

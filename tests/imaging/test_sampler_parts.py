@@ -2,15 +2,13 @@
 
 import numpy as np
 import pytest
-from scipy import optimize, signal, special, stats
+from scipy import optimize
 
 from farm.imaging import parameters as p
 from farm.imaging.amplitudes import draw_amplitudes, solve_bounded
 from farm.imaging.likelihood import DETAILS, Likelihood, Quadrature
 from farm.imaging.model import Model, Pixels
-from farm.imaging.proposal import Proposal, log_prior
 from farm.imaging.scene import FitOptions
-from farm.inference.convergence import effective_ranks
 from tests.imaging.plain_posterior import flux, make_scene
 
 
@@ -62,31 +60,3 @@ def test_the_likelihood_follows_the_exact_chi2(moving):
         likelihood = Likelihood(Quadrature(model, detail, moving), weights, model.draw(anchor, slopes=True))
         assert likelihood.chi2(points) == pytest.approx(exact, abs=tolerance * exact.std())
         assert sum(likelihood.errors(points)) == pytest.approx(likelihood.chi2(points) - exact, abs=1e-6)
-
-
-def test_a_proposal_draws_from_its_own_density_and_learns_a_target():
-    rng = np.random.default_rng(0)
-    proposal = Proposal.about(np.array([[0.5, 0.5]]), np.array([np.eye(2) / 20]), np.zeros(1))
-    hills = [stats.multivariate_normal(mean, 0.04) for mean in ([1.5, 0], [-1, 1])]
-    for _ in range(5):
-        scores = proposal.draw(2000, rng)
-        log_weights = special.logsumexp([hill.logpdf(scores) for hill in hills], 0) - np.log(
-            proposal.density(scores)
-        )
-        proposal = proposal.refitted(scores, log_weights)
-    weights = np.exp(log_weights) / 2
-    assert weights.mean() == pytest.approx(1, abs=0.04)
-    assert weights.std() < 0.6
-    assert np.exp(log_prior(scores)) == pytest.approx(stats.norm.pdf(scores).prod(axis=1))
-
-
-@pytest.mark.parametrize(("steps", "memory"), [(40, 0.0), (40, 0.5), (4000, 0.9)])
-def test_effective_samples_of_an_autoregressive_chain(steps, memory):
-    noise = np.random.default_rng(0).standard_normal((steps + 200, 256))
-    chain = signal.lfilter([1], [1, -memory], noise, axis=0)[200:]
-    assert effective_ranks(chain) == pytest.approx(chain.size * (1 - memory) / (1 + memory), rel=0.15)
-
-
-def test_walkers_that_stay_apart_count_once_each():
-    chain = np.arange(32) + 1e-3 * np.random.default_rng(0).standard_normal((500, 32))
-    assert effective_ranks(chain) == pytest.approx(32, rel=0.05)

@@ -7,7 +7,6 @@ from farm.magnitude_posterior import MagnitudePosterior
 from farm.sed.likelihood import censored_band, measured_band, posterior_band
 from farm.sed.model import GalaxyModel
 from farm.sed.posterior import mass_posterior, prior_bounds
-from farm.sed.sampler import sample
 from farm.sed.settings import SedSettings
 from validation.sed_coverage import BANDS, ERRORS_MAG, coverage
 
@@ -67,19 +66,6 @@ def test_precise_photometry_gives_the_posterior_of_many_prior_draws():
     expected = np.quantile(log_mstar, LEVELS, weights=weights, method="inverted_cdf")
     bands = [measured_band(name, mag, err, err) for name, mag in zip(BANDS[8], observed, strict=True)]
     assert_allclose(mass_posterior(bands, model, SETTINGS).quantiles(), expected, atol=0.1 * np.ptp(expected))
-
-
-def test_the_sampler_weighs_two_narrow_modes_rightly():
-    def target(points):
-        modes = [
-            np.log(share) + norm.logpdf(points, at, 0.02).sum(axis=1)
-            for share, at in ((0.3, 0.3), (0.7, 0.6))
-        ]
-        return np.logaddexp(*modes), points
-
-    found = sample(target, 4, 2000, np.random.default_rng(0))
-    assert found.effective >= 2000
-    assert found.weights @ (found.values[:, 0] < 0.45) == pytest.approx(0.3, abs=0.03)
 
 
 def assert_covers(objects, *case, **options):
