@@ -14,9 +14,8 @@ import numpy as np
 from scipy import special
 
 from farm.inference.convergence import weighted_count
-from farm.jit import FAST, kernel
 
-_DEGREES = 10
+_DEGREES = 6
 _MIN_PRIOR_SHARE, _MIN_SHARE, _NEW_SHARE = 0.03, 0.02, 0.2
 _MAX_COMPONENTS = 12
 #: Weights are flattened until they amount to this many draws, or to this share of all, so that a poor
@@ -25,6 +24,8 @@ _MIN_DRAWS, _MIN_EFFICIENCY = 30.0, 0.02
 #: A component's old shape counts as this many draws when it is refitted.
 _MEMORY_DRAWS = 8.0
 _EM_STEPS = 4
+#: The share of the component that guards the tails, and its variance over that of the whole mixture.
+_GUARD_SHARE, _GUARD_SPREAD = 0.08, 4.0
 
 
 def log_prior(scores: np.ndarray) -> np.ndarray:
@@ -93,6 +94,18 @@ class Proposal:
             fit = fit._improved(scores, weights, start)
         return fit
 
+    def guarded(self) -> "Proposal":
+        """With a wide component over all others, since a fit to draws is too thin where it has seen few."""
+        weights = self.shares[:-1] / self.shares[:-1].sum()
+        mean = weights @ self.means
+        offsets = self.means - mean
+        shape = np.tensordot(weights, self.shapes, 1) + (offsets.T * weights) @ offsets
+        return self._with_component(_GUARD_SHARE, mean, _GUARD_SPREAD * shape)
+
+    def _with_component(self, share: float, mean: np.ndarray, shape: np.ndarray) -> "Proposal":
+        shares = np.append(share, (1 - share) * self.shares)
+        return Proposal(shares, np.vstack([mean, self.means]), np.concatenate([[shape], self.shapes]))
+
     def _grown(self, scores: np.ndarray, log_weights: np.ndarray) -> "Proposal":
         """With a new component where the present mixture is most short of draws."""
         worst = np.argmax(log_weights - np.log(self.density(scores)) / 4)
@@ -100,11 +113,7 @@ class Proposal:
         if len(self.means):
             shape = shape + self.shapes[self.shares[:-1].argmax()] / 8
         share = _NEW_SHARE if len(self.means) else 1 - _MIN_PRIOR_SHARE
-        shares = np.append(share, (1 - share) * self.shares)
-        shape = np.atleast_2d(shape) + 1e-12 * np.eye(scores.shape[1])
-        return Proposal(
-            shares, np.vstack([scores[worst], self.means]), np.concatenate([[shape], self.shapes])
-        )
+        return self._with_component(share, scores[worst], shape + 1e-12 * np.eye(scores.shape[1]))
 
     def _improved(self, scores: np.ndarray, weights: np.ndarray, memory: "Proposal") -> "Proposal":
         """One step of expectation-maximisation, with `weights` in units of draws."""
@@ -127,12 +136,20 @@ class Proposal:
     def _roots(self) -> np.ndarray:
         return np.linalg.cholesky(self.shapes)
 
+    @cached_property
+    def _whitening(self) -> np.ndarray:
+        return np.linalg.inv(self._roots)
+
     def _terms(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The density that each component and the prior add, and each component's squared distances."""
-        terms, squares = _student_terms(np.ascontiguousarray(scores.T), self.means, self._roots)
-        terms[-1] = np.exp(log_prior(scores))
-        terms *= self.shares[:, None]
-        return terms, squares
+        dimensions = scores.shape[1]
+        white = self._whitening @ scores.T
+        white -= self._whitening @ self.means[..., None]
+        squares = np.einsum("kdn,kdn->kn", white, white)
+        norm = special.poch(_DEGREES / 2, dimensions / 2) / (np.pi * _DEGREES) ** (dimensions / 2)
+        heights = norm / np.diagonal(self._roots, axis1=1, axis2=2).prod(axis=1, keepdims=True)
+        densities = heights * np.exp(-(_DEGREES + dimensions) / 2 * np.log(1 + squares / _DEGREES))
+        return self.shares[:, None] * np.vstack([densities, np.exp(log_prior(scores))]), squares
 
 
 def _even_places(count: int, dimensions: int, rng: np.random.Generator) -> np.ndarray:
@@ -153,38 +170,3 @@ def _flattened(log_weights: np.ndarray) -> np.ndarray:
             break
         log_weights = 0.7 * log_weights
     return log_weights
-
-
-@kernel(fastmath=FAST)
-def _student_terms(
-    columns: np.ndarray, means: np.ndarray, roots: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Densities and squared distances over (component, draw). The densities have one row to spare."""
-    dimensions, count = columns.shape
-    terms, squares = np.empty((len(means) + 1, count)), np.zeros((len(means), count))
-    white, falloff = np.empty((dimensions, count)), np.empty(count)
-    gammas = math.lgamma((_DEGREES + dimensions) / 2) - math.lgamma(_DEGREES / 2)
-    for component in range(len(means)):
-        root, square, term = roots[component], squares[component], terms[component]
-        height = math.exp(gammas - dimensions / 2 * math.log(math.pi * _DEGREES))
-        for row in range(dimensions):  # forward substitution
-            height /= root[row, row]
-            own, column = white[row], columns[row]
-            for i in range(count):
-                own[i] = column[i] - means[component, row]
-            for earlier in range(row):
-                factor, other = root[row, earlier], white[earlier]
-                for i in range(count):
-                    own[i] -= factor * other[i]
-            scale = 1 / root[row, row]
-            for i in range(count):
-                own[i] *= scale
-                square[i] += own[i] * own[i]
-        # The power is a multiple of a half, and products are far quicker than a logarithm.
-        for i in range(count):
-            falloff[i] = 1 / (1 + square[i] / _DEGREES)
-            term[i] = height * (math.sqrt(falloff[i]) if (_DEGREES + dimensions) % 2 else 1.0)
-        for _ in range((_DEGREES + dimensions) // 2):
-            for i in range(count):
-                term[i] *= falloff[i]
-    return terms, squares

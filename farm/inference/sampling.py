@@ -14,7 +14,7 @@ from farm.inference.proposal import Proposal, log_prior
 Target = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 #: A proposal whose draws are worth this share of their number is left as it is.
-_GOOD_EFFICIENCY = 0.6
+_GOOD_EFFICIENCY = 0.65
 #: Older rounds add little, and each costs a density at every new draw.
 _ROUNDS_KEPT = 10
 
@@ -54,6 +54,7 @@ class Pool:
         self.target, self.proposal, self.rng = target, proposal, rng
         self.scores = self.values = np.empty((0, proposal.means.shape[1]))
         self.log_target = self.log_weights = np.empty(0)
+        self._fitted = proposal
         self._rounds: list[Round] = []
         # Over (round, draw): the density of each round's proposal at each draw.
         self._densities = np.empty((0, 0))
@@ -73,7 +74,8 @@ class Pool:
     def extend(self, count: int, even: bool = False) -> Round:
         """Make `count` more draws, after refitting the proposal if the last ones were poor."""
         if self._needs_refit():
-            self.proposal = self.proposal.refitted(self.scores, self.log_weights)
+            self._fitted = self._fitted.refitted(self.scores, self.log_weights)
+            self.proposal = self._fitted.guarded()
         scores = self.proposal.draw(count, self.rng, even)
         log_density, values = self.target(special.ndtr(scores).clip(1e-15, 1 - 1e-15))
         log_target = np.where(np.isnan(log_density), -np.inf, log_density) + log_prior(scores)

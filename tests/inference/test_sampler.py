@@ -79,7 +79,7 @@ def test_two_narrow_modes_are_weighed_rightly(seed):
 
 
 @pytest.mark.parametrize("dimensions", [1, 2, 7])
-def test_the_compiled_density_is_scipys(dimensions):
+def test_a_proposals_density_is_scipys(dimensions):
     rng = np.random.default_rng(0)
     roots, scores = rng.normal(size=(2, dimensions, 20)), rng.normal(size=(50, dimensions))
     proposal = Proposal(np.array([0.6, 0.3, 0.1]), rng.normal(size=(2, dimensions)), roots @ roots.mT / 20)
