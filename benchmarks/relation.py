@@ -55,7 +55,7 @@ def least_effective(sampler, discard):
 
 def last_step(fit, names):
     """Distinct draws to start a baseline from."""
-    draws = np.unique(np.stack([fit.draws[name].ravel() for name in names], axis=1), axis=0)
+    draws = np.unique(np.stack([fit.posterior[name].ravel() for name in names], axis=1), axis=0)
     return np.random.default_rng(0).permutation(draws)[:32]
 
 
@@ -110,7 +110,7 @@ def forward(catalogue):
 
 
 def compare(method, seconds, fits, baseline_per_sample, floor):
-    per_sample = seconds / np.mean([fit.chain.effective_samples.min() for fit in fits])
+    per_sample = seconds / np.mean([min(fit.ess.values()) for fit in fits])
     report(f"{method}, a 50-object fit", seconds, "s", ceiling=1)
     report(f"{method}, ours", 1e6 * per_sample, "µs an effective sample")
     report(f"{method}, baseline", 1e6 * baseline_per_sample, "µs an effective sample")

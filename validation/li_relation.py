@@ -5,8 +5,8 @@ import numpy as np
 import farm
 from farm.figures import save_figure, styled_figure
 from farm.published import PUBLISHED
-from farm.report.prediction import draw_distribution, draw_mocks, draw_permitted
-from farm.report.relation import MBH_LABEL, MSTAR_LABEL, draw_sample, fit_plots
+from farm.relation.figures.fit import MBH_LABEL, MSTAR_LABEL, draw_sample, fit_plots
+from farm.relation.figures.prediction import draw_distribution, draw_mocks, draw_permitted
 from validation.harness import arguments, write_table
 
 PRECISE = {"sampler.effective_samples": 20_000}
@@ -117,7 +117,7 @@ def main():
         save_figure(plot.figure, out / f"li_figure_5_{plot.name}.png")
     for draw, height_inches in ((figure_2, 5.6), (figure_3, 3.2), (figure_4, 3.0), (figure_6, 6.0)):
         with styled_figure(7.1, height_inches) as figure:
-            draw(figure, fit.catalogue.sample)
+            draw(figure, fit.likelihood.sample)
         save_figure(figure, out / f"li_{draw.__name__}.png")
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import farm
 from farm.figures import save_figure
 from farm.published import bundled_rows
-from farm.report.relation import fit_plots
+from farm.relation.figures.fit import fit_plots
 from validation.harness import JOBS, arguments, campaign, write_table
 
 PRECISE = {"sampler.effective_samples": 20_000}
@@ -36,7 +36,7 @@ def truncated_fits(selection):
         fit = farm.fit_relation(
             catalogue, preset="ziparo", method=method, selection=selection, overrides=PRECISE | overrides
         )
-        return {"fit": label, "objects": len(fit.catalogue.sample)} | {name: fit[name] for name in SHOWN}
+        return {"fit": label, "objects": len(fit.likelihood.sample)} | {name: fit[name] for name in SHOWN}
 
     def printed(label, *values):
         return {"fit": label, "objects": None} | dict(zip(SHOWN, values, strict=False))
@@ -70,7 +70,8 @@ def floor_test(args):
 def greatest_shift(fit, other):
     """Of any parameter's 16th, 50th or 84th percentile, in units of its posterior's σ."""
     return max(
-        np.abs(np.subtract(fit[name], other[name])).max() / fit.draws[name].std() for name in fit.draws
+        np.abs(np.subtract(fit[name], other[name])).max() / fit.posterior[name].std()
+        for name in fit.posterior
     )
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,9 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from farm.cli.output import Columns, Json, Overrides, show
+from farm.cli.output import Columns, Json, Overrides, changes, show_result
 from farm.errors import InputError
-from farm.text import plain, table
+from farm.text import plain
 
 app = typer.Typer()
 
@@ -53,8 +52,7 @@ def fit_relation(
     # A bundled input is no path, even if the last run's --out has its name.
     paths = [None if catalogue in BUNDLED else catalogue, None if selection == "ziparo" else selection]
     _check_folder(out, _FIT_FILES, paths)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", fitting.ConvergenceWarning)
+    with warnings.catch_warnings(action="ignore", category=fitting.ConvergenceWarning):  # it has a flag too
         fit = fitting.fit_relation(
             catalogue,
             method=method,
@@ -65,35 +63,14 @@ def fit_relation(
             limit_mbh=limit_mbh,
             columns=columns,
             seed=seed,
-            overrides=_changes(overrides),
+            overrides=changes(overrides),
         )
-    summary = fit.summary()
-    for note in [*summary["notes"], *(f"warning: {warning.message}" for warning in caught)]:
-        print(f"farm: {note}", file=sys.stderr)
     if out:
-        from farm.report.relation import fit_plots
+        from farm.relation.figures.fit import fit_plots
 
-        _write(out, summary, fit_plots(fit))
+        _write(out, fit.summary(), fit_plots(fit))
         fit.save_chain(out / "chain.nc")
-
-    rows = [
-        {
-            "parameter": name,
-            "posterior": summary[name],
-            "ess": int(summary["ess"][name]) if name in summary["ess"] else None,
-            "r_hat": f"{summary['r_hat'][name]:.3f}" if name in summary["r_hat"] else None,
-            "flag": "limited by its prior" if name in summary["prior_limited"] else "",
-        }
-        for name in fit.draws
-    ]
-    limits = f" ({summary['n_upper_limits']} with upper limits on M*)" if summary["n_upper_limits"] else ""
-    lines = [f"{summary['method']} fit to {summary['n_objects']} objects{limits}"]
-    lines += [f"{key}: {summary[key]}" for key in ("selection", "population") if summary[key]]
-    lines += ["", table(rows), "", "norm is log M_BH, and log_ratio log M_BH/M*, at M* = 1e9 Msun."]
-    lines.append(
-        f"The chain and figures are in {out}" if out else "--out FOLDER saves the chain and figures."
-    )
-    show(summary, as_json, "\n".join(lines))
+    show_result(fit, as_json)
 
 
 @app.command("predict")
@@ -128,53 +105,25 @@ def predict(
         raise InputError("--mock needs --out FOLDER to write the catalogue into")
     _check_folder(out, _PREDICTION_FILES, [])
     numbers = _given({"slope": slope, "intercept": intercept, "scatter": scatter})
-    changes = {"cuts.log_lbol": limit_lbol, "cuts.fwhm_kms": limit_fwhm, "cuts.log_mbh": limit_mbh}
-    changes |= {"counts.area_arcmin2": area, "p_ac": p_ac, "active_gamma": active_gamma, "seed": seed}
+    named = {"cuts.log_lbol": limit_lbol, "cuts.fwhm_kms": limit_fwhm, "cuts.log_mbh": limit_mbh}
+    named |= {"counts.area_arcmin2": area, "p_ac": p_ac, "active_gamma": active_gamma, "seed": seed}
     prediction = predicting.predict(
         _relation_words(relation, numbers),
         survey,
         selection=selection,
         errors=errors,
-        overrides=_changes(overrides) | _given(changes),
+        overrides=changes(overrides) | _given(named),
     )
-    summary, settings = prediction.summary(), prediction.settings
     if out:
         from farm.inputs.tables.writer import write_table
-        from farm.report.prediction import prediction_plots
+        from farm.relation.figures.prediction import prediction_plots
 
         catalogue = None if mock is None else prediction.mock(mock)
-        _write(out, summary, prediction_plots(prediction))
+        _write(out, prediction.summary(), prediction_plots(prediction))
         prediction.to_xarray().to_netcdf(out / "prediction.nc", engine="h5netcdf")
         if catalogue:
             write_table(out / "mock.csv", catalogue)
-
-    names = "log_mstar", "intrinsic_log_mbh", "observed_log_mbh"
-    rows = [
-        {name: f"{value:.2f}" for name, value in zip(names, row, strict=True)}
-        for row in zip(*(summary[name] for name in names), strict=True)
-        if row[0] % 0.5 == 0
-    ]
-    lines = [
-        "{relation}: slope {slope:.3g}, intercept {intercept:.3g}, scatter {scatter:.3g}".format(**summary),
-        f"{survey}: {settings.cuts.label or 'no selection'}; errors of {settings.mbh_error:g} dex in M_BH "
-        f"and {settings.mstar_error:g} dex in M*",
-    ]
-    if not settings.population.flat:
-        lines.append(
-            f"n_obs = {summary['n_obs']:.3g} in {settings.counts.area_arcmin2:.4g} arcmin2 at p_ac = "
-            + "{:g}, for z {:g} to {:g} and log M* {:g} to {:g}".format(
-                settings.p_ac, *settings.counts.z, *settings.counts.log_mstar
-            )
-        )
-    show(summary, as_json, "\n".join([*lines, "", table(rows)]))
-
-
-def _changes(assignments: list[str] | None) -> dict[str, Any]:
-    """TOML has no null, so `--set KEY=none` unsets what a preset or a survey has set."""
-    from farm.settings import parse_assignments
-
-    parsed = parse_assignments(assignments or [])
-    return {key: None if value == "none" else value for key, value in parsed.items()}
+    show_result(prediction, as_json)
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

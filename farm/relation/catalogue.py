@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from farm.errors import InputError
-from farm.inputs.tables.reader import LOG_MBH_SPELLINGS, Measured, UserTable, read_table
+from farm.inference.provenance import Input
+from farm.inputs.tables.reader import LOG_MBH_SPELLINGS, ColumnChoices, Measured, UserTable, read_table
 from farm.published import bundled_rows
 from farm.relation.sample import Sample
 from farm.relation.selection import Selection
@@ -42,10 +43,11 @@ class Catalogue:
     skipped: list[str]
     errors_raised: int
     notes: list[str]
+    inputs: list[Input]
 
 
 def read_catalogue(
-    source: Any, columns: Any, settings: FitSettings, selection: Selection | None
+    source: Any, columns: ColumnChoices, settings: FitSettings, selection: Selection | None
 ) -> Catalogue:
     """Read a table, a path or a bundled catalogue's name, and refuse rows that the fit could not explain."""
     table = _open(source, columns)
@@ -91,10 +93,16 @@ def read_catalogue(
         table.refuse(in_table, reason)
     notes += _stand_ins(sample, settings, selection)
     names = [table.names[row] for row in np.flatnonzero(keep)]
-    return Catalogue(sample, names, skipped, int(raised.sum()), notes)
+    if isinstance(source, str) and source in BUNDLED:
+        inputs = [Input("catalogue", source, None, table.columns_used)]
+    else:
+        inputs = [Input.of("catalogue", source, table.columns_used)]
+    if selection is not None and selection.source:
+        inputs.append(selection.source)
+    return Catalogue(sample, names, skipped, int(raised.sum()), notes, inputs)
 
 
-def _open(source: Any, columns: Any) -> UserTable:
+def _open(source: Any, columns: ColumnChoices) -> UserTable:
     if isinstance(source, str) and source in BUNDLED:
         table = read_table(bundled_rows(f"{source}_agn.csv"), SPELLINGS, columns)
         table.label = source

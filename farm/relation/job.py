@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -24,6 +23,8 @@ from farm.relation.settings import METHODS
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
+
+    from farm.figures import Part
 
 
 class RecoveryJob(Job[RecoverySettings]):
@@ -63,7 +64,7 @@ class RecoveryJob(Job[RecoverySettings]):
             value = getattr(settings, name)
             if value is not None and len(grid) > 1 and not grid[0] <= value <= grid[-1]:
                 raise InputError(f"{name} = {value:g} is outside the selection's {grid[0]:g} to {grid[-1]:g}")
-        return {field.name: np.asarray(getattr(selection, field.name)) for field in fields(selection)}
+        return {name: np.asarray(value) for name, value in vars(selection).items() if name != "source"}
 
     def compute(self, cells: Cells) -> Mapping[str, np.ndarray]:
         truth, posterior, ess = zip(*(self._recover(cells, cell) for cell in range(len(cells))), strict=True)
@@ -84,6 +85,11 @@ class RecoveryJob(Job[RecoverySettings]):
                         row[f"{parameter}_{figure}"] = round(value, digits) if math.isfinite(value) else None
                 rows.append(row)
         return rows
+
+    def report(self, results: Results) -> Iterable[Part]:
+        from farm.relation.figures.recovery import recovery_report
+
+        return recovery_report(self, results)
 
     def draw(self, cell: Cells, figure: Figure) -> None:
         """The mock survey with its true relation and each method's fit (Ziparo Fig. 3)."""
@@ -119,7 +125,7 @@ class RecoveryJob(Job[RecoverySettings]):
         return relation, observe(*masses, settings.mstar_error, settings.mbh_error, *where, rng)
 
     def _recover(self, cells: Cells, cell: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        from farm.relation.posterior import draw_posterior  # emcee takes a second to import
+        from farm.relation.fit import fit_likelihood  # emcee takes a second to import
 
         relation, sample = self.survey(cells, cell)
         quantiles, ess = [], []
@@ -127,9 +133,9 @@ class RecoveryJob(Job[RecoverySettings]):
             # A stream a method, so that its result does not depend on which others run.
             rng = np.random.default_rng([int(cells.seeds[cell]), 1 + METHODS.index(method)])
             likelihood = RelationLikelihood(sample, self.settings.for_method(method), self._selection, rng)
-            chain = draw_posterior(likelihood, rng)[1]
-            quantiles.append(np.quantile(chain.draws, QUANTILES, axis=(0, 1)).T)
-            ess.append(chain.effective_samples.min())
+            fit = fit_likelihood(likelihood, rng)
+            quantiles.append([fit.posterior.quantiles(name, QUANTILES) for name in QUANTITIES])
+            ess.append(min(fit.ess.values()))
         return np.array([getattr(relation, name) for name in QUANTITIES]), np.array(quantiles), np.array(ess)
 
     @cached_property

@@ -1,6 +1,5 @@
 """The likelihood of a relation by any method, as a plain vectorised callable."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,9 +7,10 @@ from numpy.typing import ArrayLike
 
 from farm.errors import InputError
 from farm.relation.catalogue import Catalogue, read_catalogue
+from farm.relation.options import FitOptions
 from farm.relation.sample import Sample
 from farm.relation.selection import Selection, choose_selection
-from farm.relation.settings import FitSettings, fit_settings
+from farm.relation.settings import FitSettings
 from farm.relation.truncated import TruncatedLikelihood, assign_boundaries
 
 
@@ -72,25 +72,11 @@ def relation_likelihood(catalogue: Any, **options: Any) -> RelationLikelihood:
     return set_up(catalogue, **options)[1]
 
 
-def set_up(
-    catalogue: Any,
-    *,
-    method: str | None = None,
-    preset: str | None = None,
-    selection: Any = None,
-    limit_lbol: float | None = None,
-    limit_fwhm: float | None = None,
-    limit_mbh: float | None = None,
-    columns: Any = None,
-    seed: int | None = None,
-    overrides: Mapping[str, Any] | None = None,
-) -> tuple[Catalogue, RelationLikelihood]:
+def set_up(catalogue: Any, **options: Any) -> tuple[Catalogue, RelationLikelihood]:
     """Check a user's choices against each other and against the catalogue."""
-    named = {"method": method, "seed": seed}
-    limits = {"cuts.log_lbol": limit_lbol, "cuts.fwhm_kms": limit_fwhm, "cuts.log_mbh": limit_mbh}
-    changes = {key: value for key, value in (named | limits).items() if value is not None}
-    settings = fit_settings(preset, {**(overrides or {}), **changes}, selection is not None)
-    if preset == "ziparo" and selection is None and not settings.cuts.label:
+    given = FitOptions(**options)
+    settings, selection = given.settings(), given.selection
+    if settings.preset == "ziparo" and selection is None and not settings.cuts.label:
         selection = "ziparo"
 
     chosen = None if settings.method == "uncorrected" else choose_selection(selection, settings.cuts)
@@ -100,5 +86,5 @@ def set_up(
             "--limit-lbol, --limit-fwhm and --limit-mbh, or --preset li or ziparo; "
             "--method uncorrected needs none"
         )
-    read = read_catalogue(catalogue, columns, settings, chosen)
+    read = read_catalogue(catalogue, given.columns, settings, chosen)
     return read, RelationLikelihood(read.sample, settings, chosen, np.random.default_rng([settings.seed, 0]))

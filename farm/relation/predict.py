@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,8 @@ from pydantic import Field
 from scipy.special import ndtr, softmax
 
 from farm.errors import InputError
+from farm.inference.provenance import Provenance
+from farm.inference.result import Result
 from farm.published import Relation
 from farm.relation.counts import WHOLE_SKY_ARCMIN2, ExpectedCount, Footprint
 from farm.relation.cuts import LOG_EDDINGTON, Cuts
@@ -21,6 +23,7 @@ from farm.relation.population import Population
 from farm.relation.relation_choice import choose_relation
 from farm.relation.selection import Selection, from_cuts
 from farm.settings import Settings, validate, with_overrides
+from farm.text import table
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -57,7 +60,15 @@ class PredictSettings(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class Prediction:
+class Prediction(Result):
+    """What a survey would see.
+
+    Attributes:
+        relation: The intrinsic relation.
+        survey: The name of the survey whose numbers `settings` started from.
+        settings: The survey's limits, footprint and errors.
+    """
+
     relation: Relation
     survey: str
     settings: PredictSettings
@@ -162,10 +173,32 @@ class Prediction:
             "true_log_eddington_ratio": log_lbol - log_mbh - LOG_EDDINGTON,
         }
 
+    def answer(self) -> str:
+        relation, counts = self.relation, self.settings.counts
+        opening = (
+            f"{relation.label} (slope {relation.slope:.3g}, intercept {relation.intercept:.3g}, "
+            f"scatter {relation.scatter:.3g}) in {self.survey}"
+        )
+        if self.settings.population.flat:
+            return f"{opening}: a flat population has no number density, and so no count."
+        return (
+            f"{opening}: n_obs = {self.n_obs:.3g} in {counts.area_arcmin2:.4g} arcmin2 at p_ac = "
+            f"{self.settings.p_ac:g}, for z {counts.z[0]:g} to {counts.z[1]:g} and "
+            f"log M* {counts.log_mstar[0]:g} to {counts.log_mstar[1]:g}."
+        )
+
+    def details(self) -> Iterator[tuple[str, str]]:
+        settings, summary = self.settings, self.summary()
+        names = "log_mstar", "intrinsic_log_mbh", "observed_log_mbh"
+        shown = np.flatnonzero(self.log_mstar % 0.5 == 0)
+        yield "", table([{name: f"{summary[name][row]:.2f}" for name in names} for row in shown]) + "\n"
+        yield "selection", settings.cuts.label or "none"
+        yield "errors", f"{settings.mbh_error:g} dex in M_BH and {settings.mstar_error:g} dex in M*"
+
     def summary(self) -> dict[str, Any]:
         """All that `--json` prints."""
         relation, (low, high), n_obs = self.relation, self.settings.counts.n_obs, self.n_obs
-        return {
+        return super().summary() | {
             "relation": relation.label,
             **{name: getattr(relation, name) for name in ("slope", "intercept", "scatter", "norm")},
             "survey": self.survey,
@@ -209,8 +242,12 @@ def predict(
 ) -> Prediction:
     """What a survey would see, as `farm predict` gives it.
 
-    `relation` is a published one's name, (slope, intercept, scatter), or a fit's `relation`. `selection`
-    and `errors` switch those effects off. `overrides` changes the survey's settings by dotted key.
+    Args:
+        relation: A published one's name, (slope, intercept, scatter), or a fit's `relation`.
+        survey: "jdeep", "shellqs" or "quasars".
+        selection: False switches the survey's limits off.
+        errors: False switches measurement errors off.
+        overrides: Changes to the survey's settings, by dotted key.
     """
     if survey not in SURVEYS:
         raise InputError(
@@ -220,7 +257,7 @@ def predict(
     if not selection:
         off |= dict.fromkeys(("cuts.log_lbol", "cuts.fwhm_kms", "cuts.log_mbh"))
     settings = validate(PredictSettings, with_overrides(SURVEYS[survey], {**(overrides or {}), **off}))
-    return Prediction(choose_relation(relation), survey, settings)
+    return Prediction(choose_relation(relation), survey, settings, provenance=Provenance(settings))
 
 
 def _binning(centres: np.ndarray, true: np.ndarray, error: float) -> np.ndarray:

@@ -9,10 +9,9 @@ from pydantic import Discriminator, Field, Tag, model_validator
 from farm.job import DONE, JobSettings
 from farm.relation.cuts import Cuts
 from farm.relation.population import Population
-from farm.relation.prior import Prior
 from farm.relation.relation_choice import RelationChoice
-from farm.relation.settings import METHODS, FitSettings, Method, Sampler, method_defaults
-from farm.settings import InputPath, Settings
+from farm.relation.settings import METHODS, FitSettings, Method, ModelSettings
+from farm.settings import InputPath
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -26,13 +25,12 @@ Truth = Annotated[
 ]
 
 
-class RecoveryFit(Settings):
+class RecoveryFit(ModelSettings):
     """How each survey is fitted. `truncated` and `uncorrected` have Ziparo's priors."""
 
-    population: Population | None = Field(
+    population: Population | None = Field(  # type: ignore[assignment]
         None, description="What forward assumes, if not the true population"
     )
-    prior: Prior = Field(Prior(), description='The prior of forward, and of the relation "prior"')
     effective_samples: int = Field(500, ge=100, le=10**5, description="Of each parameter in each fit")
 
 
@@ -71,12 +69,13 @@ class RecoverySettings(JobSettings):
         return dict(("prior", None) if truth == "prior" else (truth.name, truth) for truth in self.relations)
 
     def for_method(self, method: Method) -> FitSettings:
-        chosen: dict[str, Any] = {
-            "prior": self.fit.prior,
-            "population": self.fit.population or self.population,
-            "sampler": Sampler(effective_samples=self.fit.effective_samples),
-        }
-        return FitSettings.model_validate(chosen | method_defaults(method))
+        """The settings with which `fit_relation` would fit a survey in the same way."""
+        chosen: dict[str, Any] = {name: getattr(self.fit, name) for name in ModelSettings.model_fields}
+        chosen["population"] = self.fit.population or self.population
+        if method != "forward":
+            del chosen["prior"]
+        sampler = {"effective_samples": self.fit.effective_samples}
+        return FitSettings.model_validate(chosen | {"method": method, "sampler": sampler})
 
 
 def bias_and_coverage(cube: xr.Dataset, effective_samples: int) -> xr.Dataset:

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from scipy.special import bdtrc
 
 from farm.errors import InputError
+from farm.inference.provenance import Input
 from farm.published import bundled_rows
 from farm.relation.cuts import Cuts
+from farm.spectra.grid import interpolate, locate
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from farm.spectra.selection_function import SelectionFunction
+
+SelectionSource: TypeAlias = "str | PathLike[str] | SelectionFunction | xr.Dataset"
 
 #: The Ω at which Ziparo draws a boundary.
 BOUNDARY_LEVEL = 0.1
@@ -39,6 +47,7 @@ class Selection:
     omega: np.ndarray
     boundary: np.ndarray
     undefined: np.ndarray
+    source: Input | None = None
 
     def mix(self, z: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each object, four of `maps` and their weights. A NaN noise stands for the mean over depths."""
@@ -50,11 +59,12 @@ class Selection:
 
     def maps(self, which: np.ndarray, log_mstar: np.ndarray, log_mbh: np.ndarray) -> np.ndarray:
         """Ω over (map, log M★, log M_BH) for maps numbered as by `mix`."""
-        nodes, weights = _bracket(self.log_mbh, log_mbh)
-        along_mbh = (_by_map(self.omega)[which][..., nodes] * weights).sum(axis=-1)
-        along_mbh *= log_mbh >= self.log_mbh[0]
-        nodes, weights = _bracket(self.log_mstar, log_mstar)
-        return along_mbh[:, nodes[:, 0]] * weights[:, :1] + along_mbh[:, nodes[:, 1]] * weights[:, 1:]
+        positions = (
+            1.0 * which[:, None, None],
+            locate(self.log_mstar, log_mstar)[:, None],
+            locate(self.log_mbh, log_mbh),
+        )
+        return interpolate(_by_map(self.omega), positions) * (log_mbh >= self.log_mbh[0])
 
     def map_at(
         self, log_mstar: np.ndarray, log_mbh: np.ndarray, z: float, noise: float = np.nan
@@ -66,9 +76,8 @@ class Selection:
     def at(self, values: np.ndarray, log_mstar: np.ndarray, z: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Interpolate something over (z, noise, log M★), such as `boundary`, to each object."""
         which, weights = self.mix(z, noise)
-        nodes, node_weights = _bracket(self.log_mstar, log_mstar)
-        corners = _by_map(values)[which[:, :, None], nodes[:, None, :]]
-        return np.einsum("icn,ic,in->i", corners, weights, node_weights)
+        corners = interpolate(_by_map(values), (1.0 * which, locate(self.log_mstar, log_mstar)[:, None]))
+        return (corners * weights).sum(axis=1)
 
     def boundaries(self, log_mstar: np.ndarray, z: np.ndarray) -> np.ndarray:
         """Each object's boundary at every depth, over (object, depth)."""
@@ -90,7 +99,7 @@ class Selection:
         return 0.4 / max(float(steepest), 0.4)
 
 
-def choose_selection(source: Any, cuts: Cuts) -> Selection | None:
+def choose_selection(source: SelectionSource | None, cuts: Cuts) -> Selection | None:
     """The selection that a user named: "ziparo", a store, an exported file, a `SelectionFunction` or cuts."""
     if source is None:
         return from_cuts(cuts) if cuts.label else None
@@ -101,7 +110,15 @@ def choose_selection(source: Any, cuts: Cuts) -> Selection | None:
     from farm.spectra.selection_function import SelectionFunction
 
     function = source if isinstance(source, SelectionFunction) else SelectionFunction(source)
-    return from_campaign(function.dataset)
+    return replace(from_campaign(function.dataset), source=_record(source))
+
+
+def _record(source: SelectionSource) -> Input:
+    if isinstance(source, str | PathLike) and not Path(source).is_file():
+        from farm.store import Store
+
+        return Store.open(Path(source)).as_input("selection")
+    return Input.of("selection", source)
 
 
 def from_cuts(cuts: Cuts) -> Selection:
@@ -173,7 +190,7 @@ def _by_map(values: np.ndarray) -> np.ndarray:
 
 def _bracket(grid: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The two nodes about each point and their linear weights, held beyond the grid's ends."""
-    position = np.nan_to_num(np.interp(points, grid, np.arange(len(grid))))
+    position = locate(grid, points)
     low = position.astype(np.int64)
     share = position - low
     return np.stack([low, np.minimum(low + 1, len(grid) - 1)], 1), np.stack([1 - share, share], 1)

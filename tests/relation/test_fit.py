@@ -54,10 +54,10 @@ def test_the_count_constraint_holds_for_every_draw():
     fit = farm.fit_relation(
         "jdeep", preset="li", overrides={"counts.p_ac": [0.1, 0.15], "counts.n_obs": [40, 65]}
     )
-    assert len(fit.catalogue.sample) == 18
-    assert 0.1 <= fit.draws["p_ac"].min() < fit.draws["p_ac"].max() <= 0.15
-    assert 39.99 < fit.draws["n_obs"].min() < fit.draws["n_obs"].max() < 65.01
-    one = {name: float(draws[3, 5]) for name, draws in fit.draws.items()}
+    assert len(fit.likelihood.sample) == 18
+    assert 0.1 <= fit.posterior["p_ac"].min() < fit.posterior["p_ac"].max() <= 0.15
+    assert 39.99 < fit.posterior["n_obs"].min() < fit.posterior["n_obs"].max() < 65.01
+    one = {name: float(draws[3, 5]) for name, draws in fit.posterior.items()}
     seen = farm.predict((one["slope"], one["intercept"], one["scatter"]), overrides={"p_ac": one["p_ac"]})
     assert seen.n_obs == pytest.approx(one["n_obs"], rel=1e-4)
 
@@ -70,7 +70,7 @@ def test_censored_hosts_give_back_the_relation():
     misses = {}
     for treatment in ("censor", "as-measured"):
         overrides = {"upper_limits": treatment, "sampler.effective_samples": 300}
-        draws = farm.fit_relation(table, limit_lbol=44.1, limit_fwhm=1000, overrides=overrides).draws
+        draws = farm.fit_relation(table, limit_lbol=44.1, limit_fwhm=1000, overrides=overrides).posterior
         truth = {"slope": 1.0, "norm": 7.0, "scatter": 0.3}
         misses[treatment] = max(abs(draws[name].mean() - truth[name]) / draws[name].std() for name in truth)
     assert misses["censor"] < 2.5 < misses["as-measured"]
@@ -148,7 +148,7 @@ def test_a_predicted_mock_is_fitted_as_it_is(tmp_path):
     assert (seen["slope"], seen["norm"]) == pytest.approx((1.1, 6.9))
     with xr.open_dataset(tmp_path / "prediction.nc") as arrays:
         assert arrays.observed_log_mbh.values.tolist() == seen["observed_log_mbh"]
-    draws = farm.fit_relation(tmp_path / "mock.csv", limit_lbol=44.1, limit_fwhm=1000).draws["slope"]
+    draws = farm.fit_relation(tmp_path / "mock.csv", limit_lbol=44.1, limit_fwhm=1000).posterior["slope"]
     assert abs(draws.mean() - 1.1) < 3 * draws.std()
 
 

@@ -7,8 +7,8 @@ import xarray as xr
 import farm
 from farm.figures import Plot, save_figure
 from farm.job import DONE, FAILED, PENDING
+from farm.kinds import stored_job
 from farm.relation.recovery import QUANTILES, RecoverySettings, bias_and_coverage
-from farm.report.recovery import sections
 from farm.settings import validate
 from farm.store import Store
 from farm.testing import check_job
@@ -28,7 +28,8 @@ TINY = {
 
 def test_the_job_keeps_the_contract_and_has_a_report(tmp_path):
     check_job(TINY, tmp_path)
-    plots = [part for part in sections(Store.open(tmp_path / "contract.zarr")) if isinstance(part, Plot)]
+    store = Store.open(tmp_path / "contract.zarr")
+    plots = [part for part in stored_job(store).report(store) if isinstance(part, Plot)]
     assert [plot.name for plot in plots] == ["bias_and_coverage", "errors", "example_survey"]
     for plot in plots:  # the name would fail as mathematics
         save_figure(plot.figure, tmp_path / f"{plot.name}.png")

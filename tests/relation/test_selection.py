@@ -42,7 +42,9 @@ def test_lowering_the_grids_floor_moves_no_posterior():
     theta, rng, leaky = [0.8, 4.0, 0.6], np.random.default_rng(0), []
     for fit, floor in zip(fits, (5, 4), strict=True):
         selection = replace(fit.likelihood.selection, omega=made_up_campaign(floor=floor).p_detect.values)
-        leaky.append(RelationLikelihood(fit.catalogue.sample, fit.likelihood.settings, selection, rng)(theta))
+        leaky.append(
+            RelationLikelihood(fit.likelihood.sample, fit.likelihood.settings, selection, rng)(theta)
+        )
     assert fits[0].likelihood(theta) == pytest.approx(fits[1].likelihood(theta), abs=0.02)
     assert abs(leaky[0] - leaky[1]) > 3
 
@@ -110,7 +112,7 @@ def test_the_bundled_boundaries_are_what_the_job_gives(tmp_path):
 
 
 def test_the_figure_has_its_observed_relation_when_the_heaviest_hosts_hide_every_agn():
-    from farm.report.relation import relation_plot
+    from farm.relation.figures.fit import relation_plot
 
     campaign = made_up_campaign()
     campaign["n_detected"] = campaign.n_detected.where(campaign.log_mstar < 12, 0)

@@ -20,7 +20,6 @@ LABELS = {
     "scatter_orthogonal": "orthogonal scatter (dex)",
     "p_ac": r"$p_\mathrm{ac}$",
 }
-_PUBLISHED_COLOURS = ("#D55E00", "#009E73", "#E69F00", "#CC79A7")
 #: Error bars on more objects than this only hide them.
 _MOST_ERROR_BARS = 300
 
@@ -46,10 +45,10 @@ def draw_sample(axes: Axes, sample: Sample, label: str = "data") -> None:
 
 
 def relation_plot(fit: RelationFit) -> Plot:
-    sample, selection, relation = fit.catalogue.sample, fit.likelihood.selection, fit.relation
+    sample, selection, relation = fit.likelihood.sample, fit.likelihood.selection, fit.relation
     log_mstar = np.linspace(sample.log_mstar.min() - 0.6, sample.log_mstar.max() + 0.6, 80)
-    every = max(fit.draws["slope"].size // 4000, 1)
-    slope, norm = (fit.draws[name].ravel()[::every, None] for name in ("slope", "norm"))
+    every = max(fit.posterior["slope"].size // 4000, 1)
+    slope, norm = (fit.posterior[name].ravel()[::every, None] for name in ("slope", "norm"))
     low, middle, high = np.percentile(norm + slope * (log_mstar - PIVOT), [16, 50, 84], axis=0)
     with styled_figure(7.1, 4.0) as figure:
         axes = figure.subplots()
@@ -60,9 +59,14 @@ def relation_plot(fit: RelationFit) -> Plot:
         )
         edges = middle[:, None] + [-relation.scatter, relation.scatter]
         axes.plot(log_mstar, edges, color="C0", lw=0.7)[0].set_label("intrinsic scatter")
-        for published, colour in zip(DRAWN, _PUBLISHED_COLOURS, strict=True):
+        for published in DRAWN:
             axes.plot(
-                log_mstar, published.log_mbh(log_mstar), "--", color=colour, lw=1, label=published.label
+                log_mstar,
+                published.log_mbh(log_mstar),
+                "--",
+                color=published.colour,
+                lw=1,
+                label=published.label,
             )
         if selection is not None:
             boundaries = selection.boundaries(log_mstar, np.full_like(log_mstar, np.median(sample.z)))
@@ -83,11 +87,11 @@ def corner_plot(fit: RelationFit) -> Plot:
     import corner
 
     scatter = "scatter_orthogonal" if fit.likelihood.settings.prior.orthogonal else "scatter"
-    names = [name for name in ("slope", "intercept", "norm", scatter, "p_ac") if name in fit.draws]
+    names = [name for name in ("slope", "intercept", "norm", scatter, "p_ac") if name in fit.posterior]
     with styled_figure(7.1, 7.1) as figure:
         figure.set_layout_engine(None)
         corner.corner(
-            np.stack([fit.draws[name].ravel() for name in names], axis=1),
+            np.stack([fit.posterior[name].ravel() for name in names], axis=1),
             fig=figure,
             labels=[LABELS[name] for name in names],
             labelpad=0.08,
@@ -113,24 +117,26 @@ def ratio_plot(fit: RelationFit) -> Plot:
     low, _, high = fit["log_ratio"]
     with styled_figure(4.6, 3.2) as figure:
         axes = figure.subplots()
-        axes.hist(fit.draws["log_ratio"].ravel(), 40, density=True, histtype="step", color="C0", lw=1.5)
+        axes.hist(fit.posterior["log_ratio"].ravel(), 40, density=True, histtype="step", color="C0", lw=1.5)
         axes.axvspan(low, high, color="C0", alpha=0.2, lw=0, label="68% interval")
-        for published, colour in zip(DRAWN, _PUBLISHED_COLOURS, strict=True):
-            axes.axvline(published.norm - PIVOT, ls="--", color=colour, lw=1, label=published.label)
+        for published in DRAWN:
+            axes.axvline(published.norm - PIVOT, ls="--", color=published.colour, lw=1, label=published.label)
         axes.set(xlabel=r"$\log\,M_\mathrm{BH}/M_\star$ at $10^9\,M_\odot$", ylabel="posterior density")
         figure.legend(loc="outside upper center", ncols=2)
     return Plot("ratio", "The posterior of the mean mass ratio.", figure)
 
 
 def convergence_plot(fit: RelationFit) -> Plot:
-    summary, names = fit.summary(), fit.likelihood.parameters
-    steps = np.arange(fit.draws["slope"].shape[1])[:: max(fit.draws["slope"].shape[1] // 500, 1)]
+    names = fit.likelihood.parameters
+    steps = np.arange(fit.posterior["slope"].shape[1])[:: max(fit.posterior["slope"].shape[1] // 500, 1)]
     with styled_figure(7.1, 5.0) as figure:
         panels = figure.subplots(len(names), sharex=True)
         for axes, name in zip(panels, names, strict=True):
-            axes.plot(steps, fit.draws[name][:, steps].T, color="C0", alpha=0.25, lw=0.5, rasterized=True)
-            axes.plot(steps, np.percentile(fit.draws[name][:, steps], [16, 50, 84], axis=0).T, "k", lw=0.8)
-            title = rf"{summary['ess'][name]:.0f} effective samples, $\hat R$ = {summary['r_hat'][name]:.3f}"
+            axes.plot(steps, fit.posterior[name][:, steps].T, color="C0", alpha=0.25, lw=0.5, rasterized=True)
+            axes.plot(
+                steps, np.percentile(fit.posterior[name][:, steps], [16, 50, 84], axis=0).T, "k", lw=0.8
+            )
+            title = rf"{fit.ess[name]:.0f} effective samples, $\hat R$ = {fit.r_hat[name]:.3f}"
             axes.set(ylabel=LABELS[name], xlim=steps[[0, -1]])
             axes.set_title(title, loc="right")
         panels[-1].set_xlabel("step")

@@ -9,22 +9,21 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from farm.figures import Plot, Table, styled_figure
-from farm.job import DONE
-from farm.relation.job import RecoveryJob
+from farm.job import DONE, Results
+from farm.relation.figures.fit import LABELS
 from farm.relation.likelihood import RelationLikelihood
 from farm.relation.settings import METHODS
-from farm.report.relation import LABELS
-from farm.settings import validate
-from farm.store import Store
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from farm.relation.job import RecoveryJob
+
 PARAMETERS = RelationLikelihood.parameters
 
 
-def sections(store: Store) -> Iterator[Plot | Table]:
-    job = RecoveryJob(validate(RecoveryJob.Settings, store.settings), store.prepared())
+def recovery_report(job: RecoveryJob, store: Results) -> Iterator[Plot | Table]:
+    """Bias and coverage, each survey's error, and one survey."""
     reductions = job.reduce(store)
     cube = store.dataset().load()
     done = np.argwhere(cube.status.values == DONE)

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
 from farm.figures import Plot, styled_figure
+from farm.relation.figures.fit import MBH_LABEL, MSTAR_LABEL
 from farm.relation.predict import Prediction
-from farm.report.relation import MBH_LABEL, MSTAR_LABEL
 
 _CONTOUR_MOCKS = 100_000
 

@@ -1,0 +1,1 @@
+"""Figures of fits, predictions and recovery campaigns. Importing them loads matplotlib."""
