@@ -72,8 +72,7 @@ class FitSettings(ModelSettings, PresetSettings):
             chosen.pop("counts", None)  # without a selection there is no count
         if chosen.get("method", "forward") == "forward":
             return chosen
-        prior = {} if chosen.get("preset") == "li" else ZIPARO_PRIOR.model_dump()
-        return layered({"prior": prior, "upper_limits": "drop"}, chosen)
+        return layered({"prior": ZIPARO_PRIOR.model_dump(), "upper_limits": "drop"}, chosen)
 
     @model_validator(mode="after")
     def _censoring_needs_forward(self) -> Self:

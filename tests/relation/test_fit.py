@@ -93,7 +93,7 @@ def test_the_seed_fixes_the_result():
     [
         ({"method": "truncated"}, "--selection STORE.*--limit-lbol.*--preset"),
         ({"method": "best"}, "'forward', 'truncated' or 'uncorrected'"),
-        ({"preset": "pacucci"}, "ziparo or li"),
+        ({"preset": "pacucci"}, "ziparo, li or none"),
         ({"selection": "ziparo", "limit_mbh": 6}, "not both"),
         ({"limit_lbol": 1e44}, "log_lbol"),
         ({"preset": "li", "overrides": {"prior.scatter": [0, 1]}}, "scatter"),
@@ -113,7 +113,8 @@ def test_the_command_writes_its_summary_chain_and_figures(tmp_path):
         "fit-relation", "jdeep", "--limit-lbol", 44.1, "--set", "counts=none", "--out", out, "--json"
     )
     result = json.loads(done.stdout)
-    assert all(line.startswith("farm: ") and "warning" not in line for line in done.stderr.splitlines())
+    assert not done.stderr
+    assert result["provenance"]["inputs"][0]["columns"]["log_mstar"] == "log_mstar"
     assert result == json.loads((out / "summary.json").read_text())
     assert (result["n_objects"], result["n_upper_limits"], result["n_errors_raised"]) == (22, 4, 10)
     assert min(result["ess"].values()) >= 2000

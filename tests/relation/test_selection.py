@@ -104,6 +104,11 @@ def test_the_bundled_boundaries_are_what_the_job_gives(tmp_path):
     np.testing.assert_allclose(bundled.boundary, function.dataset.boundary, atol=0.01)
 
     function.export(tmp_path / "exported.ecsv")
+    inputs = farm.fit_relation("jades", preset="ziparo", selection=store).provenance.inputs
+    assert [(each.role, each.source) for each in inputs] == [
+        ("catalogue", "jades"),
+        ("selection", str(store)),
+    ]
     sources = None, store, tmp_path / "exported.ecsv"
     values = [
         farm.relation_likelihood("jades", preset="ziparo", selection=one)([1.2, 6.7, 1]) for one in sources
