@@ -17,7 +17,7 @@ def test_a_prior_limited_fit_matches_its_posterior_on_a_grid(options):
     probability = np.exp(fit.likelihood(np.stack(centres, axis=-1))) * volume
     for axis, name in enumerate(fit.likelihood.parameters):
         marginal = probability.sum(axis=tuple({0, 1, 2} - {axis}))
-        ours = (fit.draws[name].ravel() < edges[axis][1:, None]).mean(axis=1)
+        ours = (fit.posterior[name].ravel() < edges[axis][1:, None]).mean(axis=1)
         np.testing.assert_allclose(ours, marginal.cumsum() / marginal.sum(), atol=0.025)
 
 
@@ -27,8 +27,8 @@ def test_the_papers_sampler_gives_the_same_posterior(monkeypatch):
     overrides = {"sampler.kind": "paper", "sampler.effective_samples": 500}
     paper = farm.fit_relation("jades", preset="ziparo", overrides=overrides)
     ours = farm.fit_relation("jades", preset="ziparo")
-    assert paper.draws["slope"].shape == (32, 1500)
-    for name, draws in ours.draws.items():
+    assert paper.posterior["slope"].shape == (32, 1500)
+    for name, draws in ours.posterior.items():
         np.testing.assert_allclose(paper[name], ours[name], atol=0.2 * draws.std())
 
 
