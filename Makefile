@@ -5,8 +5,6 @@ OUT ?= storage/papers
 SITE ?=
 WORKERS ?=
 PAPERS = $(filter-out __init__ harness,$(basename $(notdir $(wildcard validation/*.py))))
-export OMP_NUM_THREADS = 1
-export OPENBLAS_NUM_THREADS = 1
 
 .PHONY: demo test lint validate papers
 

@@ -1,5 +1,3 @@
-import os
+from farm.threads import use_one_thread
 
-# Baselines and product alike get one thread; this has to precede NumPy's import.
-for _variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-    os.environ[_variable] = "1"
+use_one_thread()  # baselines and product alike

@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from farm.threads import use_one_thread
+
+use_one_thread()
+
 
 @pytest.fixture(scope="session")
 def reference_data():

@@ -4,7 +4,6 @@ Shortly before its walltime it stops, and queues another like itself.
 """
 
 import json
-import os
 import signal
 import sys
 from pathlib import Path
@@ -12,11 +11,10 @@ from pathlib import Path
 from farm.campaign.files import read_site
 from farm.campaign.loading import stored_campaign
 from farm.campaign.running import Options, carry_out
-from farm.campaign.submission import submit_driver
+from farm.campaign.submission import driver_command
+from farm.engine.clusters import cluster_for
+from farm.engine.clusters.base import Handover
 from farm.engine.driver import Backlog
-from farm.engine.site import Site, walltime_seconds
-from farm.engine.slurm import Handover
-from farm.engine.slurm_queue import clear_workers, slurm_command
 from farm.errors import InputError, RunError
 from farm.store import Store
 from farm.store.files import CANCEL
@@ -24,33 +22,25 @@ from farm.store.files import CANCEL
 
 def drive(root: Path, site_json: str, retry_failed: bool) -> bool:
     """Whether the campaign is whole, or in another driver's hands."""
-    site, job_id = read_site(json.loads(site_json)), os.environ["SLURM_JOB_ID"]
-    campaign = stored_campaign(root)
+    site = read_site(json.loads(site_json))
+    cluster, campaign = cluster_for(root, site), stored_campaign(root)
     # A driver that has only the reduction to do would hand the same task on for ever.
     if Backlog(Store.open(root), retry_failed).cells:
-        left = slurm_command("squeue", "--noheader", f"--jobs={job_id}", "--format=%L").strip()
-        seconds = walltime_seconds(left if left[:1].isdigit() else site.driver_walltime or site.walltime)
+        seconds = cluster.seconds_left()
         signal.signal(signal.SIGALRM, _hand_over)
         signal.alarm(max(1, seconds - min(120, seconds // 4)))
     try:
         outcome = carry_out(*campaign, Options(site, retry_failed=retry_failed, in_batch_job=True))
     except Handover:
         if not (root / CANCEL).exists():
-            print(f"near the walltime: job {_queue_successor(site, root, job_id)} carries on")
+            # It does not retry failed cells, or each driver would begin with the same ones.
+            successor = cluster.hand_over(driver_command(root, site, retry_failed=False))
+            print(f"near the walltime: job {successor} carries on")
         return True
     finally:
         signal.alarm(0)
     print(f"{outcome.done:,} of {outcome.total:,} cells done, {outcome.failed:,} failed")
     return outcome.ok
-
-
-def _queue_successor(site: Site, root: Path, job_id: str) -> str:
-    """It does not retry failed cells, or each driver would begin with the same ones."""
-    try:
-        return submit_driver(site, root, retry_failed=False, after=job_id)
-    except RunError:
-        clear_workers(root)  # the waiting jobs may fill a cap on submissions
-        return submit_driver(site, root, retry_failed=False, after=job_id)
 
 
 def _hand_over(*_: object) -> None:

@@ -34,11 +34,7 @@ def read_site(source: Source | Site | None, workers: int | None = None) -> Site:
         site = validate(Site, _read_toml(Path(source).expanduser()), str(source))
     else:
         site = source if isinstance(source, Site) else validate(Site, source or {})
-    if workers is None:
-        return site
-    if workers < (least := int(site.scheduler == "slurm")):
-        raise InputError(f"workers = {workers}: it should be at least {least}")
-    return site.with_workers(workers)
+    return site if workers is None else site.with_workers(workers)
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

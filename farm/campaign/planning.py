@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_limits
 
 from farm.campaign.files import Source, read_site
 from farm.campaign.loading import job_campaign
+from farm.engine.clusters import cluster_for
 from farm.engine.evaluation import batch_size, evaluate, sample_cells
-from farm.engine.local import available_cores, worker_arguments
 from farm.errors import RunError
 from farm.job import Job
 from farm.store.blocks import encode_chunk
@@ -27,7 +27,21 @@ _FILE_SYSTEM_BLOCK_BYTES = 4096
 
 @dataclass(frozen=True)
 class Plan:
-    """`cells` counts the root cube and `other_cells` the rest. Times leave out start-up and the queue."""
+    """What a campaign would cost. Times leave out start-up and the queue.
+
+    Attributes:
+        kind: The job file's `kind`.
+        cells: Cells of the root cube.
+        other_cells: Cells of all other cubes, such as controls.
+        blocks: Pieces of work, each one chunk of every variable.
+        block_seconds: Time of the longest block on one core.
+        workers: Worker processes that the site gives.
+        core_hours: Time of all cells on one core.
+        wall_seconds: Time on those workers.
+        disk_bytes: Size of the finished store.
+        files: Files and folders in it.
+        batch_script: The script of a worker job, on a cluster.
+    """
 
     kind: str
     cells: int
@@ -50,15 +64,18 @@ def plan(
     site: Source | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Plan:
-    """Estimate a whole campaign from cells drawn all over it. Nothing is written or submitted."""
+    """Estimate a whole campaign from cells drawn all over it. Nothing is written or submitted.
+
+    Args:
+        job: A job file, or a dict of its contents.
+        out: The store that the batch script names; by default `storage/JOB.zarr`.
+        workers: Worker processes, in place of the site's.
+        site: A site file or dict; by default this machine.
+        overrides: Settings to change, by dotted key.
+    """
     loaded, manifest, root = job_campaign(job, out, overrides)
     where = read_site(site, workers)
-    script, cores = None, available_cores() if where.workers is None else max(1, where.workers)
-    if where.scheduler == "slurm":
-        from farm.engine.slurm_scripts import worker_job
-
-        arguments = worker_arguments(loaded.settings.kind, manifest.import_folder, where.cores)
-        script, cores = worker_job(where, root, arguments).job_script(), where.jobs * where.cores
+    cluster = cluster_for(root, where)
     disk_bytes = sum(array.nbytes for array in loaded.prepared.values())
     core_seconds, longest_block, files = 0.0, 0.0, 0
     for layout in manifest.layouts:
@@ -70,17 +87,17 @@ def plan(
         files += len(layout) * (len(layout.variables) + 1) + 2 * len(layout.variables) + 3 * len(layout.grid)
     cells, *others = (layout.cube.size for layout in manifest.layouts)
     return Plan(
-        loaded.settings.kind,
-        cells,
-        sum(others),
-        sum(map(len, manifest.layouts)),
-        longest_block,
-        cores,
-        core_seconds / 3600,
-        max(core_seconds / cores, longest_block),
-        disk_bytes + files * _FILE_SYSTEM_BLOCK_BYTES // 2,
-        files,
-        script,
+        kind=loaded.settings.kind,
+        cells=cells,
+        other_cells=sum(others),
+        blocks=sum(map(len, manifest.layouts)),
+        block_seconds=longest_block,
+        workers=cluster.size(),
+        core_hours=core_seconds / 3600,
+        wall_seconds=max(core_seconds / cluster.size(), longest_block),
+        disk_bytes=disk_bytes + files * _FILE_SYSTEM_BLOCK_BYTES // 2,
+        files=files,
+        batch_script=cluster.worker_script(manifest),
     )
 
 

@@ -15,7 +15,13 @@ from farm.store.writer import Writer, writing
 
 
 def reduce(store: str | Path, overrides: Mapping[str, Any] | None = None, partial: bool = False) -> Status:
-    """Replace the store's reductions, using the job's thresholds but for `overrides`."""
+    """Replace the store's reductions, using the job's thresholds but for `overrides`.
+
+    Args:
+        store: The campaign's folder.
+        overrides: Thresholds to change, by dotted key.
+        partial: Accept a cube with pending cells.
+    """
     opened = Store.open(store)
     allowed = job_class(opened.kind, opened.import_folder).reduction_settings
     for key in overrides or {}:

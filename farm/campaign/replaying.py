@@ -50,7 +50,13 @@ def replay(
 ) -> Replay:
     """Recompute the cell with these coordinates, and draw it into `figure` if the job can.
 
-    An axis with a single value may be left out. A cell that fails raises its own error, for a debugger.
+    A cell that fails raises its own error, for a debugger.
+
+    Args:
+        store: The campaign's folder.
+        cell: The cell's value on each axis. An axis with a single value may be left out.
+        cube: A cube other than the root, such as "controls".
+        figure: The image file to write.
     """
     opened, chosen = Store.open(store), dict(cell or {})
     blocks = opened.blocks(cube)

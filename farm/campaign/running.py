@@ -17,13 +17,13 @@ from farm.campaign.guards import plain_disk_errors, signals_as_errors, temporary
 from farm.campaign.loading import job_campaign, stored_campaign
 from farm.campaign.reduction import write_reductions
 from farm.campaign.state import Status, status
+from farm.engine.clusters import cluster_for
+from farm.engine.clusters.local import BorrowedWorkforce
+from farm.engine.clusters.scheduler import require_dashboard
 from farm.engine.compute import Ticket
-from farm.engine.driver import Backlog, Workforce, run_here, run_on
-from farm.engine.local import BorrowedWorkforce, LocalWorkforce, available_cores, worker_arguments
+from farm.engine.driver import Backlog, run_here, run_on
 from farm.engine.progress import metering
-from farm.engine.scheduler import require_dashboard
 from farm.engine.site import Site
-from farm.engine.slurm_queue import clear_workers
 from farm.errors import InputError
 from farm.job import Job
 from farm.store.manifest import Manifest
@@ -57,9 +57,18 @@ def run(
     dashboard: bool = False,
     quiet: bool = False,
 ) -> Status:
-    """Run a job file or dict into the store `out`, which is created, resumed or grown, and reduce it.
+    """Create, finish or grow a campaign's store, and reduce it.
 
-    `workers=0` computes in this process. `client` is an existing Dask cluster that sees `out`.
+    Args:
+        job: A job file, or a dict of its contents.
+        out: The store; by default `storage/JOB.zarr`.
+        workers: Worker processes, in place of the site's; 0 computes in this process.
+        site: A site file or dict; by default this machine, with one worker a core.
+        overrides: Settings to change, by dotted key.
+        client: A Dask cluster of your own, whose workers see `out`, in place of `site` and `workers`.
+        retry_failed: Compute failed cells again.
+        dashboard: Serve Dask's dashboard on loopback.
+        quiet: Show no progress.
     """
     campaign = job_campaign(job, out, overrides)
     options = Options(_site(site, workers, client), client, retry_failed, dashboard, quiet)
@@ -76,7 +85,17 @@ def resume(
     dashboard: bool = False,
     quiet: bool = False,
 ) -> Status:
-    """Finish a store from the settings that it holds: on this machine, unless `site` says otherwise."""
+    """Finish a store from the settings that it holds, and reduce it.
+
+    Args:
+        store: The campaign's folder.
+        workers: Worker processes, in place of the site's; 0 computes in this process.
+        site: A site file or dict; by default this machine, wherever the store ran before.
+        client: A Dask cluster of your own, whose workers see `store`, in place of `site` and `workers`.
+        retry_failed: Compute failed cells again.
+        dashboard: Serve Dask's dashboard on loopback.
+        quiet: Show no progress.
+    """
     options = Options(_site(site, workers, client), client, retry_failed, dashboard, quiet)
     return carry_out(*stored_campaign(store), options)
 
@@ -97,9 +116,10 @@ def carry_out(job: Job, manifest: Manifest, root: Path, options: Options) -> Sta
     if options.dashboard:
         require_dashboard()
     with signals_as_errors(), temporary_folder(root), ExitStack() as held, ExitStack() as cluster:
-        workforce = _hire(cluster, manifest, root, options)
+        borrowed = BorrowedWorkforce(options.client) if options.client else None
+        workforce = borrowed or cluster_for(root, options.site).hire(cluster, manifest, options.dashboard)
         writer = held.enter_context(owning(job, manifest, root))
-        clear_workers(root, keep_waiting=options.in_batch_job)  # those of a driver that was killed
+        cluster_for(root).cancel("worker", keep_waiting=options.in_batch_job)  # those of a killed driver
         backlog = Backlog(writer.store, options.retry_failed)
         if backlog.cells:
             writer.record_run(_provenance(manifest, options, backlog))
@@ -116,21 +136,6 @@ def _site(site: Source | None, workers: int | None, client: Client | None) -> Si
     if client is not None and (site is not None or workers is not None):
         raise InputError("a client brings its own workers; give it without `site` and `workers`")
     return read_site(site, workers)
-
-
-def _hire(stack: ExitStack, manifest: Manifest, root: Path, options: Options) -> Workforce | None:
-    site, kind = options.site, manifest.settings["kind"]
-    if options.client is not None:
-        return BorrowedWorkforce(options.client)
-    if site.scheduler == "slurm":
-        from farm.engine.slurm import SlurmWorkforce
-
-        arguments = worker_arguments(kind, manifest.import_folder, site.cores)
-        return SlurmWorkforce(stack, site, root, arguments, options.dashboard)
-    if site.workers == 0:
-        return None
-    processes = min(site.workers or available_cores(), sum(map(len, manifest.layouts)))
-    return LocalWorkforce(stack, worker_arguments(kind, manifest.import_folder, processes), options.dashboard)
 
 
 def _provenance(manifest: Manifest, options: Options, backlog: Backlog) -> dict[str, Any]:

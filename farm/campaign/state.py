@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from farm.engine.slurm_queue import QueuedJob, campaign_jobs
+from farm.engine.clusters import cluster_for
+from farm.engine.clusters.base import QueuedJob, log_tail
 from farm.errors import RunError
 from farm.store import Store
 from farm.store.files import LOGS
@@ -17,10 +18,23 @@ _MOST_REASONS = 20
 
 @dataclass(frozen=True)
 class Status:
-    """The counts are those of the root cube; `groups` has them for any others, such as controls.
+    """What a store holds, and what is working on it.
 
-    `state` is "running", "queued", "complete" (no cell pending) or "stopped"; `message` says why.
-    `computed` and `summary` are set by the call that computed or reduced.
+    Attributes:
+        store: The campaign's folder.
+        kind: The job file's `kind`.
+        state: "running", "queued", "complete" (no cell pending) or "stopped".
+        total: Cells of the root cube, which `done`, `failed` and `pending` divide.
+        groups: The same four counts for each other cube, such as controls.
+        failures: Failed cells by reason.
+        reductions: Names of the groups that the latest reduction wrote.
+        queue: The campaign's batch jobs.
+        workers: Workers that have joined the running driver.
+        rate: Cells a second, in the present or latest run.
+        seconds_left: Time to the end at that rate.
+        message: Why the last driver stopped early.
+        computed: Cells that this call computed.
+        summary: The job's headline results, if this call reduced.
     """
 
     store: Path
@@ -48,19 +62,22 @@ class Status:
 
 
 def status(store: str | Path) -> Status:
-    """Count a store's cells and look at its driver and queue. It runs none of the job's code."""
+    """Count a store's cells and look at its driver and queue. It runs none of the job's code.
+
+    Args:
+        store: The campaign's folder.
+    """
     opened = Store.open(store)
     queue = []
-    if (opened.path / LOGS).exists():  # only a campaign that has been on SLURM asks it
-        with suppress(RunError):
-            queue = [job for job in campaign_jobs(opened.path) if not job.ended]
+    with suppress(RunError):
+        queue = cluster_for(opened.path).jobs()
     running, record, tallies = driver_is_alive(opened.path), read_record(opened.path), opened.tallies()
     counts = {
         name: {"total": each.total, "done": each.done, "failed": each.failed, "pending": each.pending}
         for name, each in tallies.items()
     }
     message = record.get("message")
-    if running or any(job.role == "driver" and job.live for job in queue):
+    if running or any(job.role == "driver" and job.state != "COMPLETING" for job in queue):
         state, message = "running" if running else "queued", None
     elif any(each.pending for each in tallies.values()):
         state = "stopped"
@@ -80,20 +97,18 @@ def status(store: str | Path) -> Status:
         root["done"],
         root["failed"],
         root["pending"],
-        counts,
-        failures,
-        opened.manifest.reductions,
-        queue,
-        record.get("workers", 0) if running else 0,
-        record.get("rate"),
-        record.get("seconds_left") if running else None,
-        message,
+        groups=counts,
+        failures=failures,
+        reductions=opened.manifest.reductions,
+        queue=queue,
+        workers=record.get("workers", 0) if running else 0,
+        rate=record.get("rate"),
+        seconds_left=record.get("seconds_left") if running else None,
+        message=message,
     )
 
 
 def _driver_log(root: Path) -> str | None:
     """A submitted driver that could not even start leaves only its log."""
-    from farm.engine.local import log_tail
-
     logs = sorted((root / LOGS).glob("driver-*.log"), key=lambda log: log.stat().st_mtime)
     return f"the end of {logs[-1]}:\n{log_tail(logs[-1])}" if logs else None

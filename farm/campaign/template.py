@@ -14,7 +14,11 @@ from farm.kinds import job_class
 
 
 def init(kind: str) -> str:
-    """A job file that runs as it is. Every other setting is there, commented out, with its default."""
+    """A job file that runs as it is. Every other setting is there, commented out, with its default.
+
+    Args:
+        kind: A built-in kind of campaign, or `module:Class` for your own.
+    """
     job = job_class(kind, Path.cwd())
     return "\n".join(_table(job.Settings, {"kind": kind, "seed": 1, **job.example}, "")).strip() + "\n"
 

@@ -1,13 +1,13 @@
 """The `farm` command: thin verbs over the Python API, which each imports only when it runs."""
 
 import gc
-import os
 import sys
 
 import typer
 
 from farm.cli import campaigns, correct, fit_host, fit_sed, fit_spectrum, relation
 from farm.errors import InputError, RunError
+from farm.threads import use_one_thread
 
 app = typer.Typer(
     help="Simulate JWST observations of early black holes and their hosts, and correct for what they miss.",
@@ -21,9 +21,7 @@ for verbs in (campaigns, fit_spectrum, fit_host, correct, fit_sed, relation):
 
 
 def main() -> None:
-    # Our matrices are small: more threads only contend, and cost time to start.
-    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-        os.environ[variable] = "1"
+    use_one_thread()
     # Most objects are the libraries' own and live to the end, so collecting often only slows imports.
     gc.set_threshold(100_000)
     try:

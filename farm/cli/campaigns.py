@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,6 +14,9 @@ import farm
 from farm.cli.output import Json, Overrides, changes, show
 from farm.errors import RunError
 from farm.text import cell_text, table
+
+if TYPE_CHECKING:
+    from farm.campaign.state import Status
 
 app = typer.Typer()
 
@@ -69,9 +72,8 @@ def run(
 ) -> None:
     """Run a campaign, or finish or grow it, and reduce it."""
     options = {"workers": workers, "site": site, "retry_failed": retry_failed, "dashboard": dashboard}
-    _show_status(
-        _call(farm.run, job, out, overrides=changes(overrides), **options), as_json, must_be_whole=True
-    )
+    outcome = _call(farm.run, job, out, overrides=changes(overrides), **options)
+    _show_status(outcome, as_json, must_be_whole=True)
 
 
 @app.command()
@@ -124,9 +126,8 @@ def verify(
     """Find damaged, truncated and deleted chunks."""
     verdict = farm.verify(store, repair)
     lines = [f"{problem['file']}: {problem['fault']}" for problem in verdict.problems]
-    advice = (
-        "" if verdict.ok else "; `farm resume` restores them" if repair else "; use --repair, then resume"
-    )
+    remedy = "; `farm resume` restores them" if repair else "; use --repair, then resume"
+    advice = "" if verdict.ok else remedy
     lines.append(f"{verdict.blocks_checked:,} blocks checked, {len(verdict.problems):,} bad files{advice}")
     show({"ok": verdict.ok, **asdict(verdict)}, as_json, "\n".join(lines))
     raise typer.Exit(0 if verdict.ok or repair else 1)
@@ -193,9 +194,9 @@ def _brief(value: Any) -> str:
     return cell_text(value) if value.size <= 3 else f"{value.size} values"
 
 
-def _show_status(state: Any, as_json: bool, must_be_whole: bool = False) -> None:
+def _show_status(state: "Status", as_json: bool, must_be_whole: bool = False) -> None:
+    from farm.engine.clusters.base import describe_queue
     from farm.engine.progress import describe_progress
-    from farm.engine.slurm_queue import describe_queue
 
     fields = asdict(state)
     lines = [f"{state.store}: {state.kind}, {state.state}"]

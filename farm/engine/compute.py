@@ -27,6 +27,13 @@ Attempt = Callable[[Cells], Arrays | Failure]
 
 
 @dataclass(frozen=True)
+class Task:
+    cube: str
+    block: int
+    cells: int
+
+
+@dataclass(frozen=True)
 class Ticket:
     """All that a task carries. Workers get the rest from the store, once."""
 
@@ -35,13 +42,13 @@ class Ticket:
     retry_failed: bool = False
 
 
-def compute_block(ticket: Ticket, cube_name: str, block: int, isolated: bool = False) -> None:
+def compute_block(task: Task, ticket: Ticket, isolated: bool = False) -> None:
     """Write the block. Nothing goes back to the driver, which reads the marks when it needs counts.
 
     `isolated` computes in a child process, so that a cell that crashes Python merely fails.
     """
     store, job = _open(ticket)
-    blocks = store.blocks(cube_name)
+    blocks, block = store.blocks(task.cube), task.block
     layout, mark = blocks.layout, blocks.mark(block)
     values = {name: np.ascontiguousarray(each) for name, each in blocks.read(block, layout.variables).items()}
     flat = {name: each.reshape(-1, *each.shape[len(layout.grid) :]) for name, each in values.items()}

@@ -8,31 +8,24 @@ import queue
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from farm.engine.compute import Ticket, compute_block
+from farm.engine.clusters.base import Workforce
+from farm.engine.compute import Task, Ticket, compute_block
 from farm.engine.progress import Meter
 from farm.errors import InputError, RunError
 from farm.store import Store
 from farm.store.files import CANCEL, DISK_FULL
 
 if TYPE_CHECKING:
-    from distributed import Client, Future
+    from distributed import Future
 
 _BLOCKS_IN_FLIGHT_PER_WORKER = 3
 _LEAST_BLOCKS_IN_FLIGHT = 64
 _TICK_SECONDS = 0.25
 _MOST_SETBACKS = 3  # of one block; Dask reports lost workers only at every fourth
-
-
-@dataclass(frozen=True)
-class Task:
-    cube: str
-    block: int
-    cells: int
 
 
 class Backlog:
@@ -53,20 +46,10 @@ class Backlog:
                 yield Task(name, block, math.prod(layout.shape_of(block)) - settled)
 
 
-class Workforce(Protocol):
-    """A Dask cluster, and whatever keeps its workers there."""
-
-    @property
-    def client(self) -> Client: ...
-
-    def tend(self, blocks_left: int) -> tuple[int, str]:
-        """Replace lost workers, or raise if that is hopeless. Return their number and any queue news."""
-
-
 def run_here(ticket: Ticket, backlog: Backlog, meter: Meter) -> None:
     for task in backlog:
         _stop_if_cancelled(ticket)
-        compute_block(ticket, task.cube, task.block)
+        compute_block(task, ticket)
         meter.update(task.cells)
 
 
@@ -83,7 +66,7 @@ def run_on(workforce: Workforce, ticket: Ticket, backlog: Backlog, meter: Meter)
         # Keys that share their first part make one group, so the scheduler's memory stays flat.
         keys = [(f"block-{ticket.staging.name}", task.cube, task.block, setbacks[task]) for task in tasks]
         key_split.cache_clear()  # or Dask keeps the latest 100,000 keys, which is 45 MB
-        futures = client.map(_run_task, tasks, key=keys, ticket=ticket, isolated=isolated)
+        futures = client.map(compute_block, tasks, key=keys, ticket=ticket, isolated=isolated)
         for future, task in zip(futures, tasks, strict=True):
             in_flight[future] = task
             future.add_done_callback(ended.put)
@@ -118,10 +101,6 @@ def run_on(workforce: Workforce, ticket: Ticket, backlog: Backlog, meter: Meter)
     finally:
         for future in in_flight:
             future.release()
-
-
-def _run_task(task: Task, ticket: Ticket, isolated: bool) -> None:
-    compute_block(ticket, task.cube, task.block, isolated)
 
 
 def _drain(ended: queue.SimpleQueue[Future]) -> Iterator[Future]:

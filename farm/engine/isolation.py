@@ -10,7 +10,6 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from farm.engine.evaluation import Failure, attempt
 from farm.errors import RunError
@@ -49,12 +48,13 @@ class Isolated:
         for _ in range(2):
             self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             try:
-                return self._ask(self._root)
+                self._ask(self._root)
+                return
             except _GONE:
                 self.close()
         raise RunError("a worker's process dies while it loads the job; it may need more memory")
 
-    def _ask(self, question: Path | Cells) -> Any:
+    def _ask(self, question: Path | Cells) -> Arrays | Failure:
         assert self._child and self._child.stdin and self._child.stdout
         pickle.dump(question, self._child.stdin)
         self._child.stdin.flush()

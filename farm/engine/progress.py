@@ -45,9 +45,8 @@ class Meter:
             return
         # Lines thin out as the run goes on, but news of the queue is shown when it comes.
         pause = min(max(_LEAST_SECONDS_BETWEEN_LINES, (now - self._first) / 5), _MOST_SECONDS_BETWEEN_LINES)
-        if not self._quiet and (
-            now - self._last_line > pause or (note and not workers and note != self._note)
-        ):
+        news = note and not workers and note != self._note
+        if not self._quiet and (news or now - self._last_line > pause):
             print(text, file=sys.stderr, flush=True)
             self._last_line, self._note = now, note
 

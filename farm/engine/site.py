@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from farm.errors import InputError
 from farm.settings import Settings
 
 _WALLTIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d\d?))?(?::(\d\d?))?")
@@ -28,9 +29,8 @@ def _check_walltime(text: str) -> str:
 
 
 def _check_memory(text: str) -> str:
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])(?:i?B)?", text, re.IGNORECASE)) or not float(
-        match[1]
-    ):
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])(?:i?B)?", text, re.IGNORECASE)
+    if not match or not float(match[1]):
         raise ValueError('give a size with its unit, such as "4GB"')
     return f"{match[1]}{match[2].upper()}iB"  # SLURM's gigabyte is 2³⁰ bytes
 
@@ -103,6 +103,8 @@ class Site(Settings):
         return self.python or sys.executable
 
     def with_workers(self, workers: int) -> "Site":
+        if workers < (least := int(self.scheduler != "local")):
+            raise InputError(f"workers = {workers}: it should be at least {least}")
         if self.scheduler == "local":
             return self.model_copy(update={"workers": workers})
         return self.model_copy(update={"jobs": -(-workers // self.cores), "cores": min(self.cores, workers)})

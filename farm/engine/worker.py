@@ -19,19 +19,21 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
+from farm.threads import use_one_thread
+
 _CANNOT_JOIN = 69  # EX_UNAVAILABLE
+_SECONDS_TO_JOIN = 120
 
 
 def main() -> None:
     args = _parse_arguments()
-    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"):
-        os.environ[variable] = "1"  # one process a core; an inherited value has cost a factor of 17
+    use_one_thread()
     gc.disable()
     import dask
     import distributed  # noqa: F401 (before the fork)
 
     import farm.engine.driver  # noqa: F401
-    from farm.engine.scheduler import DASK_CONFIG
+    from farm.engine.clusters.scheduler import DASK_CONFIG
     from farm.kinds import job_class
 
     dask.config.set(DASK_CONFIG)
@@ -39,9 +41,7 @@ def main() -> None:
     job_class(args.kind, args.import_folder)
     gc.freeze()  # what is imported stays, so later collections need not walk it
     gc.enable()
-    line = (
-        sys.stdin.readline() if args.contact == "-" else _await_file(Path(args.contact), args.death_timeout)
-    )
+    line = sys.stdin.readline() if args.contact == "-" else _await_file(Path(args.contact))
     if line:
         _supervise(json.loads(line), args)
 
@@ -55,15 +55,12 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--host")
     parser.add_argument("--interface")
     parser.add_argument("--local-directory", type=os.path.expandvars)
-    parser.add_argument("--death-timeout", type=float, default=60)
-    for unused in ("--name", "--nthreads", "--memory-limit"):  # dask-jobqueue always passes these
-        parser.add_argument(unused, help=argparse.SUPPRESS)
     return parser.parse_args()
 
 
-def _await_file(path: Path, seconds: float) -> str:
+def _await_file(path: Path) -> str:
     """A job may start while one driver hands over to the next."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + _SECONDS_TO_JOIN
     while not path.exists():
         if time.monotonic() > deadline:
             sys.exit(f"{path} is not there: the driver has stopped, or this node does not see that folder")
@@ -116,7 +113,7 @@ def _work(contact: dict[str, str], args: argparse.Namespace, lifeline: int) -> N
 async def _serve(contact: dict[str, str], args: argparse.Namespace) -> None:
     from distributed import Security, Worker
 
-    from farm.engine.scheduler import LOOPBACK
+    from farm.engine.clusters.scheduler import LOOPBACK
 
     cert, key = contact["cert"], contact["key"]
     security = Security(require_encryption=True, tls_ca_file=cert, tls_worker_cert=cert, tls_worker_key=key)
@@ -127,7 +124,7 @@ async def _serve(contact: dict[str, str], args: argparse.Namespace) -> None:
         host=args.host,
         interface=args.interface,
         local_directory=args.local_directory,
-        death_timeout=args.death_timeout,
+        death_timeout=_SECONDS_TO_JOIN,
         memory_limit=0,
         dashboard=False,
         dashboard_address=f"{LOOPBACK}:0",

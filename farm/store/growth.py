@@ -52,9 +52,8 @@ def carry_over(old: Blocks, new: Blocks, staging: Path) -> None:
                 continue
             inside = [along == here for along, here in zip(places, place, strict=True)]
             spans = old.layout.where(old_block)
-            take = np.ix_(
-                *(at[pick] - span.start for at, pick, span in zip(wanted, inside, spans, strict=True))
-            )
+            within = [at[pick] - span.start for at, pick, span in zip(wanted, inside, spans, strict=True)]
+            take = np.ix_(*within)
             for name, chunk in old.read(old_block, values).items():
                 values[name][np.ix_(*inside)] = chunk[take]
             old_reasons = np.empty(old.layout.shape_of(old_block), object)
@@ -77,9 +76,8 @@ def _positions(axis: Axis, other: Axis) -> np.ndarray:
 def _axis_conflicts(old: Axis, new: Axis) -> Iterator[str]:
     positions = _positions(old, new)
     if (lost := coordinates(old)[positions < 0]).size:
-        shown = ", ".join(map(repr, lost[:3].tolist())) + (
-            f" and {lost.size - 3:,} more" if lost.size > 3 else ""
-        )
+        more = f" and {lost.size - 3:,} more" if lost.size > 3 else ""
+        shown = ", ".join(map(repr, lost[:3].tolist())) + more
         yield f"{old.name}: the store has {shown}, which the job lacks (a campaign can only grow)"
     elif old.details is not None and new.details is not None:
         for label, details, position in zip(old.values, old.details, positions, strict=True):

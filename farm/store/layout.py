@@ -58,9 +58,8 @@ class Layout:
     @cached_property
     def grid(self) -> tuple[int, ...]:
         """The number of blocks along each axis."""
-        return tuple(
-            -(-length // step) for length, step in zip(self.cube.shape, self.block_shape, strict=True)
-        )
+        axes = zip(self.cube.shape, self.block_shape, strict=True)
+        return tuple(math.ceil(length / step) for length, step in axes)
 
     def __len__(self) -> int:
         return math.prod(self.grid)
@@ -73,12 +72,8 @@ class Layout:
         return tuple(place)
 
     def where(self, block: int) -> tuple[slice, ...]:
-        return tuple(
-            slice(place * step, min((place + 1) * step, length))
-            for place, step, length in zip(
-                self.position(block), self.block_shape, self.cube.shape, strict=True
-            )
-        )
+        axes = zip(self.position(block), self.block_shape, self.cube.shape, strict=True)
+        return tuple(slice(place * step, min((place + 1) * step, length)) for place, step, length in axes)
 
     def shape_of(self, block: int) -> tuple[int, ...]:
         """Smaller than `block_shape` at the cube's far edges."""

@@ -90,10 +90,8 @@ def driver_is_alive(root: Path) -> bool:
 
 def _is_held(root: Path, descriptor: int) -> bool:
     deadline = time.monotonic() + 2
-    while (
-        taken := _flock(descriptor, fcntl.LOCK_EX)
-    ) is False:  # a holder that was just killed, or `farm status`
-        if time.monotonic() > deadline:
+    while (taken := _flock(descriptor, fcntl.LOCK_EX)) is False:
+        if time.monotonic() > deadline:  # the wait is for a holder that was just killed, or `farm status`
             return True
         time.sleep(0.05)
     record = read_record(root)

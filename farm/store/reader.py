@@ -38,6 +38,7 @@ class Store:
 
     @classmethod
     def open(cls, path: str | Path | Store) -> Store:
+        """The store in the folder `path`. Raises `InputError` for any other folder."""
         if isinstance(path, Store):
             return path
         root = Path(path).expanduser().resolve()

@@ -12,7 +12,13 @@ from farm.store.writer import writing
 
 @dataclass(frozen=True)
 class Verdict:
-    """`problems` has the `file`, `fault`, `cube` and `block` of each; the last two only for chunks."""
+    """What `verify` found.
+
+    Attributes:
+        blocks_checked: Written blocks, in all cubes.
+        problems: The `file` and `fault` of each, and for a block's files its `cube` and `block`.
+        repaired: Whether bad files were discarded.
+    """
 
     blocks_checked: int
     problems: list[dict[str, str | int | None]]
@@ -24,7 +30,12 @@ class Verdict:
 
 
 def verify(store: str | Path, repair: bool = False) -> Verdict:
-    """Check every file's checksum. With `repair`, discard what is bad, so that `resume` restores it."""
+    """Check every file's checksum.
+
+    Args:
+        store: The campaign's folder.
+        repair: Discard what is bad, so that `resume` restores it.
+    """
     if not repair:
         return _inspect(Store.open(store))
     with writing(store) as writer:
@@ -71,10 +82,8 @@ def _root_is_sound(store: Store) -> bool:
     try:
         copies = json.loads((store.path / "zarr.json").read_bytes())["consolidated_metadata"]["metadata"]
         for name in set(nodes) - set(store.damaged_files()):
-            original, copy = (
-                json.loads((store.path / name).read_bytes()),
-                copies[name.removesuffix("/zarr.json")],
-            )
+            original = json.loads((store.path / name).read_bytes())
+            copy = copies[name.removesuffix("/zarr.json")]
             if any(copy[key] != value for key, value in original.items() if key != "consolidated_metadata"):
                 return False
     except (OSError, ValueError, KeyError, TypeError):

@@ -156,9 +156,8 @@ class Writer:
         self._commit(self._draft(), replace(manifest, checksums=fresh, reductions=[], reduced_with=None))
 
     def record_run(self, provenance: dict[str, Any]) -> None:
-        write_durably(
-            self.root / RUNS, json.dumps([*self.store.runs, provenance], indent=1).encode(), self.staging
-        )
+        runs = [*self.store.runs, provenance]
+        write_durably(self.root / RUNS, json.dumps(runs, indent=1).encode(), self.staging)
 
     def _draft(self, prepared: Arrays | None = None) -> Path:
         draft = self.staging / uuid.uuid4().hex

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from farm.engine.slurm_queue import campaign_tag
+from farm.engine.clusters.slurm.queue import campaign_tag
 from tests.command import FARM
 from tests.engine.toy import wait_until
 

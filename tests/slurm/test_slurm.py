@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm.engine.slurm_queue import keys_path
+from farm.engine.clusters.slurm.queue import keys_path
 from tests.command import FARM
 from tests.engine.test_store import flip_bit, truncate
 from tests.engine.toy import assert_same_store, done_cells, run_toy, toy, wait_until, write_toml

@@ -66,9 +66,8 @@ def scheduler_client(host: str, dashboard: bool = False) -> Iterator[Client]:
         Client(cluster, set_as_default=False) as client,
     ):
         if dashboard:
-            print(
-                f"dashboard: http://{LOOPBACK}:{cluster.scheduler.http_server.port}/status", file=sys.stderr
-            )
+            port = cluster.scheduler.http_server.port
+            print(f"dashboard: http://{LOOPBACK}:{port}/status", file=sys.stderr)
         else:
             client.loop.add_callback(cluster.scheduler.http_server.stop)
         yield client

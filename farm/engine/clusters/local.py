@@ -11,27 +11,25 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from farm.engine.scheduler import LOOPBACK, connected_workers, contact_details, scheduler_client
+from farm.engine.clusters.base import Cluster, Workforce, log_tail, worker_arguments
+from farm.engine.clusters.scheduler import LOOPBACK, connected_workers, contact_details, scheduler_client
 from farm.errors import RunError
+from farm.store.manifest import Manifest
 
 if TYPE_CHECKING:
     from distributed import Client
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+class Local(Cluster):
+    def size(self) -> int:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return cores if self.site.workers is None else max(1, self.site.workers)
 
-
-def worker_arguments(kind: str, import_folder: str | None, processes: int) -> list[str]:
-    folder = ["--import-folder", import_folder] if import_folder else []
-    return ["--kind", kind, "--processes", str(processes), *folder]
-
-
-def log_tail(path: Path, lines: int = 15) -> str:
-    with suppress(OSError), path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 4000))
-        return "\n".join(file.read().decode(errors="replace").splitlines()[-lines:])
-    return f"(no log at {path})"
+    def hire(self, stack: ExitStack, manifest: Manifest, dashboard: bool) -> Workforce | None:
+        if self.site.workers == 0:
+            return None
+        processes = min(self.size(), sum(map(len, manifest.layouts)))
+        return LocalWorkforce(stack, worker_arguments(manifest, processes), dashboard)
 
 
 class LocalWorkforce:
