@@ -8,7 +8,7 @@ import numpy as np
 
 from farm.sed.model import GalaxyModel
 from farm.sed.posterior import prior_bounds
-from farm.sed.settings import sed_settings
+from farm.sed.settings import SedSettings
 from validation import harness
 from validation.peers import bagpipes_peer
 
@@ -20,7 +20,7 @@ TOLERANCE_MAG = 0.02
 
 def differences(z, resolution, filters=FILTERS):
     """For one prior draw at each z, our magnitudes less bagpipes', and the same for log surviving mass."""
-    settings = sed_settings(overrides={"cosmology": bagpipes_peer.COSMOLOGY})
+    settings = SedSettings(cosmology=bagpipes_peer.COSMOLOGY)
     cosmology, rng = settings.cosmology.build(), np.random.default_rng(0)
     parameters, ours = [], []
     for one, distance, age in zip(

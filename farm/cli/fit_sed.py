@@ -1,17 +1,17 @@
 """`farm fit-sed`."""
 
+import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from farm.cli.output import Columns, Json, Overrides, show
-from farm.text import table
+from farm.cli.output import Columns, Json, Overrides, changes
+from farm.text import plain
 
 app = typer.Typer()
-
-_SHOWN = ("name", "z", "log_mstar", "log_mstar_formed", "log_mstar_measured", "shift", "flags")
 
 
 @app.command("fit-sed")
@@ -39,7 +39,6 @@ def fit_sed(
     from rich.progress import Progress
 
     from farm.sed import fit
-    from farm.settings import parse_assignments
 
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task("Fitting", total=None)
@@ -48,16 +47,17 @@ def fit_sed(
             preset,
             black_holes=black_holes,
             columns=columns,
-            overrides=parse_assignments(overrides or []),
+            overrides=changes(overrides),
             seed=seed,
             out=out,
             progress=lambda done, total: bar.update(task, completed=done, total=total),
         )
     for note in masses.notes:
         print(f"farm: {note}", file=sys.stderr)
-    records = masses.records()
-    rows = [{key: record[key] for key in _SHOWN if key in record} for record in records]
-    for row in rows:
-        if "shift" in row:
-            row["shift"] = round(row["shift"], 2) + 0.0
-    show(records, as_json, table(rows))
+    if as_json:
+        # A record at a time, since those of a large catalogue would fill the memory.
+        for place, mass in enumerate(masses):
+            print("," if place else "[", json.dumps(plain(mass.summary()), allow_nan=False))
+        print("]")
+    else:
+        print(replace(masses, notes=[]))

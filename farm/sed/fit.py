@@ -1,28 +1,34 @@
 """Stellar masses from photometry or from a host-bias store: Berger et al., §2.4 and §4.3."""
 
-import os
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.special import chdtri
 
-from farm.errors import InputError
-from farm.inputs.tables.black_holes import read_black_holes
-from farm.inputs.tables.photometry import bundled_or, read_photometry
-from farm.inputs.tables.reader import ColumnChoices, column_choices
+from farm.inference.flag import Flags
+from farm.inference.posterior import Posterior
+from farm.inference.provenance import Provenance
+from farm.inputs.tables.reader import ColumnChoices
 from farm.inputs.tables.writer import check_table_path
-from farm.sed.hosts import Host, Magnitude, constraint_flags, hosts_of_store, hosts_of_table
+from farm.sed import flags
+from farm.sed.hosts import Host, Magnitude, constraint_flags
 from farm.sed.library import grid_folder
-from farm.sed.masses import StellarMass, StellarMasses
+from farm.sed.masses import RepeatedPosterior, StellarMass, StellarMasses
 from farm.sed.model import GalaxyModel
-from farm.sed.posterior import UPPER_LIMIT_LEVEL, MassPosterior, mass_posterior
-from farm.sed.settings import SedSettings, sed_settings
+from farm.sed.posterior import QUANTITIES, MassDraws, mass_posterior
+from farm.sed.reading import read_hosts
+from farm.sed.settings import SedSettings
+from farm.settings import resolve
 
 #: A fit is poor if its best χ² is this unlikely, with a degree of freedom for each band.
 POOR_FIT_CHANCE = 1e-3
+#: The share of the posterior that lies below a quoted upper limit.
+UPPER_LIMIT_LEVEL = 0.95
 
 
 def fit_sed(
@@ -36,136 +42,98 @@ def fit_sed(
     out: str | Path | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> StellarMasses:
-    """Fit each object of a photometry table, of the bundled `berger`, or of a host-bias store.
+    """Fit a stellar population to each object's photometry.
 
-    A table is a path, an astropy Table, a DataFrame or a dict of arrays. Black-hole masses are carried
-    from it into the catalogue, or joined by name from the table `black_holes`. `overrides` changes
-    `SedSettings`, `out` saves the catalogue, and `progress` is told the objects done and their number.
+    Args:
+        source: A photometry table (a path, an astropy Table, a DataFrame or a dict of arrays), the
+            bundled `"berger"`, or a host-bias store.
+        preset: `"berger"`, for that paper's set-up.
+        black_holes: A table whose `log_mbh` are joined by name. Without it, those of `source` are carried.
+        columns: The tables' own names for columns, such as `{"z": "z_phot"}`.
+        overrides: Changes to `SedSettings`, by dotted key.
+        seed: The sampler's seed.
+        out: Where to save the catalogue for `fit_relation`.
+        progress: Is told how many objects are done, and of how many.
     """
-    settings = sed_settings(preset, {**(overrides or {}), **({} if seed is None else {"seed": seed})})
-    inputs = [bundled_or(table) for table in (source, black_holes) if isinstance(table, str | os.PathLike)]
-    if out is not None:
-        check_table_path(out, inputs)
+    settings = resolve(SedSettings, {"preset": preset, "seed": seed}, overrides)
     grid_folder()
-    hosts, masses_by_name, notes = _read(source, black_holes, columns, settings)
+    given = read_hosts(source, black_holes, columns, settings, for_relation=out is not None)
+    if out is not None:
+        check_table_path(out, [each.source for each in given.inputs])
+    provenance = Provenance(settings, given.inputs)
 
-    cosmology, z = settings.cosmology.build(), np.array([host.z for host in hosts])
+    cosmology, z = settings.cosmology.build(), np.array([host.z for host in given.hosts])
+    distances_mpc, universe_gyr = cosmology.luminosity_distance(z).value, cosmology.age(z).value
     objects = []
-    for host, distance_mpc, universe_gyr in zip(
-        hosts, cosmology.luminosity_distance(z).value, cosmology.age(z).value, strict=True
-    ):
-        objects.append(_fit_host(host, distance_mpc, universe_gyr, settings))
+    for host, distance, age in zip(given.hosts, distances_mpc, universe_gyr, strict=True):
+        objects.append(replace(_fit_host(host, distance, age, settings), provenance=provenance))
         if progress:
-            progress(len(objects), len(hosts))
+            progress(len(objects), len(given.hosts))
 
-    notes += _notes(hosts, masses_by_name, settings, joined=black_holes is not None or out is not None)
-    masses = StellarMasses(objects, settings, notes, masses_by_name, inputs)
+    raised = Flags(dict.fromkeys(flag for mass in objects for flag in mass.flags))
+    masses = StellarMasses(
+        objects=objects, black_holes=given.black_holes, flags=raised, notes=given.notes, provenance=provenance
+    )
     if out is not None:
         masses.write(out)
     return masses
 
 
-def _read(
-    source: Any, black_holes: Any, columns: ColumnChoices, settings: SedSettings
-) -> tuple[list[Host], dict[str, list[float]], list[str]]:
-    """The objects, their black holes, and what was skipped."""
-    # A choice of column is for the black holes' table if it is about them, or if that is the only table.
-    choices = column_choices(columns)
-    is_store = hasattr(source, "require_kind") or (
-        isinstance(source, str | os.PathLike) and Path(bundled_or(source)).expanduser().is_dir()
-    )
-    theirs = {key: choices[key] for key in choices if is_store or key.startswith(("log_mbh", "noise"))}
-    if is_store:
-        if choices and black_holes is None:
-            raise InputError("a store has no columns to choose; --column is then for --black-holes TABLE")
-        hosts, notes = hosts_of_store(source, settings), []
-    else:
-        photometry = read_photometry(source, {key: choices[key] for key in choices if key not in theirs})
-        hosts, skipped = hosts_of_table(photometry), photometry.skipped
-        notes = (
-            [f"skipped {len(skipped)} rows without a filter, z or host_mag: {_some(skipped)}"]
-            if skipped
-            else []
-        )
-    if black_holes is None:
-        return hosts, {} if is_store else read_black_holes(source, choices, required=False), notes
-    joined = read_black_holes(black_holes, theirs)
-    if not any(host.name in joined for host in hosts):
-        raise InputError(
-            f"no name in the table of black holes ({_some(list(joined), 3)}) is that of a host "
-            f"({_some([host.name for host in hosts], 3)}); spell them alike"
-        )
-    return hosts, joined, notes
-
-
-def _some(names: Sequence[str], most: int = 20) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
-def _notes(
-    hosts: Sequence[Host], black_holes: Mapping[str, Any], settings: SedSettings, joined: bool
-) -> list[str]:
-    notes = [f"{host.name} has no corrected mass. {host.message}" for host in hosts if host.message]
-    if bare := [f"{host.name} {band.filter}" for host in hosts for band in host.measured if band.lacks_error]:
-        notes.append(
-            f"{len(bare)} magnitudes without an error took {settings.default_err_mag:g} mag: {_some(bare)}"
-        )
-    if joined and (alone := [host.name for host in hosts if host.name not in black_holes]):
-        notes.append(
-            f"{len(alone)} objects have no black-hole mass, which fit-relation needs (give it with "
-            f"--black-holes TABLE): {_some(alone)}"
-        )
-    return notes
-
-
 def _fit_host(host: Host, distance_mpc: float, universe_gyr: float, settings: SedSettings) -> StellarMass:
-    filters = [band.filter for band in host.measured]
-    model = GalaxyModel(filters, host.z, distance_mpc, universe_gyr, deepest=settings.tau_5500[1])
-
-    def fit(magnitudes: Sequence[Magnitude]) -> StellarMass:
-        posterior = mass_posterior([band.band(settings) for band in magnitudes], model, settings)
-        return _summary(host, magnitudes, posterior, settings)
-
+    """The fit of the measured bands or, from a store, that of the corrected ones with the other beside it."""
+    fit = partial(_fit_bands, host, distance_mpc=distance_mpc, universe_gyr=universe_gyr, settings=settings)
     measured = fit(host.measured)
     if host.corrected:
         mass = fit(host.corrected)
     elif host.message:
-        mass = StellarMass(host.name, host.z, filters, flags=["not_corrected"])
+        unknown = Posterior(dict.fromkeys(QUANTITIES, np.array([math.nan])))
+        doubts = Flags([flags.NOT_CORRECTED])
+        mass = StellarMass(
+            name=host.name, z=host.z, filters=measured.filters, posterior=unknown, flags=doubts
+        )
     else:
         return measured
-    return replace(
-        mass, log_mstar_measured=measured.log_mstar, shift=measured.log_mstar[1] - mass.log_mstar[1]
-    )
+    shift = measured.log_mstar[1] - mass.log_mstar[1]
+    return replace(mass, log_mstar_measured=measured.log_mstar, shift=shift)
 
 
-def _summary(
-    host: Host, magnitudes: Sequence[Magnitude], posterior: MassPosterior, settings: SedSettings
+def _sample(
+    magnitudes: Sequence[Magnitude], z: float, distance_mpc: float, universe_gyr: float, settings: SedSettings
+) -> MassDraws:
+    filters = [band.filter for band in magnitudes]
+    model = GalaxyModel(filters, z, distance_mpc, universe_gyr, deepest=settings.tau_5500[1])
+    return mass_posterior([band.band(settings) for band in magnitudes], model, settings)
+
+
+def _fit_bands(
+    host: Host,
+    magnitudes: Sequence[Magnitude],
+    distance_mpc: float,
+    universe_gyr: float,
+    settings: SedSettings,
 ) -> StellarMass:
-    *log_mstar, upper = posterior.quantiles("log_mstar", (0.16, 0.5, 0.84, UPPER_LIMIT_LEVEL))
-    formed = posterior.quantiles("log_mstar_formed")
-    chi2 = max(float(posterior["chi2"].min()), 0.0)
+    sample = partial(_sample, magnitudes, host.z, distance_mpc, universe_gyr, settings)
+    posterior, chi2, ess = sample()
     # For a Gaussian, this share in so thin a slice means a density of a quarter of the peak's.
+    low, _, high = posterior.percentiles["log_mstar_formed"]
     to_edge = np.abs(posterior["log_mstar_formed"][:, None] - settings.log_mass).min(axis=1)
-    at_edge = posterior.weights @ (to_edge < 0.1 * (formed[2] - formed[0])) > 0.02
+    at_edge = np.mean(to_edge < 0.1 * (high - low)) > 0.02
     reasons = constraint_flags(magnitudes, host.z)
     doubts = {
-        "unconstrained": bool(reasons),
+        flags.UNCONSTRAINED: reasons,
         **dict.fromkeys(reasons, True),
-        "prior_limited": at_edge,
-        "poor_fit": chi2 > chdtri(len(magnitudes), POOR_FIT_CHANCE),
-        "few_samples": posterior.effective_samples < settings.effective_samples,
+        flags.PRIOR_LIMITED: at_edge,
+        flags.POOR_FIT: chi2 > chdtri(len(magnitudes), POOR_FIT_CHANCE),
+        flags.FEW_SAMPLES: ess < settings.effective_samples,
     }
     return StellarMass(
         name=host.name,
         z=host.z,
         filters=[band.filter for band in magnitudes],
-        log_mstar=log_mstar,
-        log_mstar_formed=formed,
-        log_mstar_upper=upper,
-        age_gyr=posterior.quantiles("age_gyr"),
-        tau_5500=posterior.quantiles("tau_5500"),
+        posterior=RepeatedPosterior(posterior, sample),
+        log_mstar_upper=float(posterior.quantiles("log_mstar", UPPER_LIMIT_LEVEL)),
         chi2=chi2,
-        ess=posterior.effective_samples,
+        ess=ess,
         unconstrained=bool(reasons),
-        flags=[flag for flag, holds in doubts.items() if holds],
+        flags=Flags.where(doubts),
     )

@@ -2,20 +2,25 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from types import SimpleNamespace
+
+import numpy as np
 
 from farm.errors import InputError
-from farm.imaging.posterior import Correction
+from farm.inference.flag import Flags
 from farm.inputs.tables.photometry import LIMIT_ERROR_MAG, Photometry
-from farm.magnitude_posterior import MagnitudePosterior
+from farm.magnitude_posterior import MagnitudePosterior, stored_posteriors
+from farm.sed import flags
 from farm.sed.bands import check_band, load_filter
 from farm.sed.likelihood import Band, censored_band, measured_band, posterior_band
 from farm.sed.settings import SedSettings
+from farm.store import Store
 
 #: A band counts as on one side of the Balmer break if its rest-frame pivot is clear of this span.
 BALMER_BREAK_AA = (3646.0, 4000.0)
+_STORED = ("name", "filter", "z", "measured", "measured_err", "is_limit", "limit", "category", "message")
 
 
 @dataclass(frozen=True)
@@ -55,19 +60,20 @@ class Host:
     message: str = ""
 
 
-def constraint_flags(magnitudes: Iterable[Magnitude], z: float) -> list[str]:
+def constraint_flags(magnitudes: Sequence[Magnitude], z: float) -> Flags:
     """Why these bands cannot constrain a mass, if they cannot: Berger et al., §4.3.1."""
-    magnitudes = list(magnitudes)
     rest_aa = [load_filter(band.filter).pivot_aa / (1 + z) for band in magnitudes if not band.is_limit]
-    reasons = {
-        "no_blue_detection": not any(pivot < BALMER_BREAK_AA[0] for pivot in rest_aa),
-        "no_red_detection": not any(pivot > BALMER_BREAK_AA[1] for pivot in rest_aa),
-        "category_d": any(band.category == "D" for band in magnitudes),
-    }
-    return [reason for reason, holds in reasons.items() if holds]
+    return Flags.where(
+        {
+            flags.NO_BLUE_DETECTION: not any(pivot < BALMER_BREAK_AA[0] for pivot in rest_aa),
+            flags.NO_RED_DETECTION: not any(pivot > BALMER_BREAK_AA[1] for pivot in rest_aa),
+            flags.CATEGORY_D: any(band.category == "D" for band in magnitudes),
+        }
+    )
 
 
 def hosts_of_table(photometry: Photometry) -> list[Host]:
+    """The objects of a table, in the order of their first rows."""
     hosts: dict[str, Host] = {}
     for row, name in enumerate(photometry.name):
         low, high = photometry.host_mag_err_lo[row], photometry.host_mag_err_hi[row]
@@ -80,42 +86,40 @@ def hosts_of_table(photometry: Photometry) -> list[Host]:
     return _checked(hosts.values(), photometry.label)
 
 
-def hosts_of_store(source: Any, settings: SedSettings) -> list[Host]:
-    from farm.imaging.correct import corrections
-    from farm.store import Store
-
-    store = source if isinstance(source, Store) else Store.open(source)
+def hosts_of_store(store: Store, settings: SedSettings) -> list[Host]:
+    """The objects of a host-bias store's `magnitudes` group. Targets that share a name are one object."""
     store.require_kind("host-bias")
-    sed_err = {
-        (target["name"], target["filter"]): target.get("sed_err") for target in store.settings["targets"]
-    }
-    by_name: dict[str, list[Correction]] = defaultdict(list)
-    for correction in corrections(store):
-        by_name[correction.name].append(correction)
+    group = store.reduction("magnitudes")
+    sed_err = {(each["name"], each["filter"]): each.get("sed_err") for each in store.settings["targets"]}
+    by_name = defaultdict(list)
+    for row, posterior in enumerate(stored_posteriors(group)):
+        target = SimpleNamespace(**{key: group[key].values[row] for key in _STORED}, posterior=posterior)
+        by_name[str(target.name)].append(target)
     hosts = []
-    for name, bands in by_name.items():
-        if max(band.z for band in bands) - min(band.z for band in bands) > 1e-6:
+    for name, targets in by_name.items():
+        if np.ptp([target.z for target in targets]) > 1e-6:
             raise InputError(
                 f"{store.path}: the targets named {name} differ in z, so they are not one object"
             )
-        errors = [sed_err.get((name, band.filter)) or band.measured_err for band in bands]
-        measured = [
-            Magnitude(b.filter, b.measured, err, err, b.is_limit)
-            for b, err in zip(bands, errors, strict=True)
-        ]
-        message = "; ".join(f"{band.filter}: {band.message}" for band in bands if band.posterior is None)
-        corrected = None if message else [_corrected(band, settings) for band in bands]
-        hosts.append(Host(name, bands[0].z, measured, corrected, message))
+        measured = [_measured(target, sed_err.get((name, target.filter))) for target in targets]
+        message = "; ".join(f"{each.filter}: {each.message}" for each in targets if each.posterior is None)
+        corrected = None if message else [_corrected(target, settings) for target in targets]
+        hosts.append(Host(name, float(targets[0].z), measured, corrected, message))
     return _checked(hosts, str(store.path))
 
 
-def _corrected(correction: Correction, settings: SedSettings) -> Magnitude:
-    low, middle, high = correction.corrected
+def _measured(target: SimpleNamespace, sed_err: float | None) -> Magnitude:
+    err = sed_err or target.measured_err
+    return Magnitude(str(target.filter), target.measured, err, err, bool(target.is_limit))
+
+
+def _corrected(target: SimpleNamespace, settings: SedSettings) -> Magnitude:
+    low, middle, high = target.posterior.quantiles()
     # In category C the mocks show that what was published as a limit is a detection.
-    band = Magnitude(correction.filter, middle, middle - low, high - middle, False, correction.category)
-    if correction.category == "D":
-        band = replace(band, mag=correction.limit, err_lo=math.nan, err_hi=math.nan, is_limit=True)
-    return replace(band, posterior=correction.posterior) if settings.corrected == "posterior" else band
+    band = Magnitude(str(target.filter), middle, middle - low, high - middle, False, target.category)
+    if target.category == "D":
+        band = replace(band, mag=target.limit, err_lo=math.nan, err_hi=math.nan, is_limit=True)
+    return replace(band, posterior=target.posterior) if settings.corrected == "posterior" else band
 
 
 def _checked(hosts: Iterable[Host], label: str) -> list[Host]:

@@ -1,7 +1,7 @@
 """The stellar masses of a table or a store, and the catalogue that `fit-relation` takes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,52 +9,98 @@ from typing import Any
 
 import numpy as np
 
+from farm.inference.posterior import Posterior
+from farm.inference.result import Fit, Result
 from farm.inputs.tables.black_holes import CARRIED
 from farm.inputs.tables.writer import check_table_path, write_table
-from farm.sed.settings import SedSettings
+from farm.sed.flags import UNCONSTRAINED
+from farm.sed.posterior import QUANTITIES, MassDraws
+from farm.text import interval, table
 
-NO_POSTERIOR = [math.nan] * 3
 
+class RepeatedPosterior(Posterior):
+    """Holds a posterior's percentiles, and gets the very same draws from `repeat` when they are wanted.
 
-@dataclass(frozen=True)
-class StellarMass:
-    """One object. Masses are log₁₀ M☉, and each list of three is a 16th, 50th and 84th percentile.
-
-    `log_mstar` is the surviving mass; from a store, that of the corrected magnitudes. There
-    `log_mstar_measured` is that of the measured ones, and `shift` its median less `log_mstar`'s.
+    The draws of a catalogue of 10⁵ objects would fill gigabytes, and one object's take milliseconds.
     """
+
+    def __init__(self, posterior: Posterior, repeat: Callable[[], MassDraws]) -> None:
+        self.percentiles = posterior.percentiles
+        self._repeat = repeat
+
+    @cached_property
+    def _repeated(self) -> Posterior:
+        return self._repeat().posterior
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._repeated[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.percentiles)
+
+    def __len__(self) -> int:
+        return len(self.percentiles)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.percentiles
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StellarMass(Fit):
+    """One object's fit. Masses are log₁₀ M☉.
+
+    `log_mstar` (surviving), `log_mstar_formed`, `age_gyr` and `tau_5500` are each `[p16, p50, p84]`, and
+    `posterior` has their draws. From a store they are those of the corrected magnitudes.
+
+    Attributes:
+        name: The object's name.
+        z: Its redshift.
+        filters: The bands that were fitted.
+        log_mstar_upper: The 95th percentile of `log_mstar`.
+        chi2: −2 ln L of the best draw.
+        ess: The effective number of samples.
+        unconstrained: Whether only `log_mstar_upper` may be quoted.
+        log_mstar_measured: From a store, `log_mstar` of the measured magnitudes.
+        shift: From a store, the median of `log_mstar_measured` less that of `log_mstar`, in dex.
+    """
+
+    quantities = QUANTITIES
 
     name: str
     z: float
     filters: list[str]
-    log_mstar: list[float] = field(default_factory=NO_POSTERIOR.copy)
-    log_mstar_formed: list[float] = field(default_factory=NO_POSTERIOR.copy)
     log_mstar_upper: float = math.nan
-    age_gyr: list[float] = field(default_factory=NO_POSTERIOR.copy)
-    tau_5500: list[float] = field(default_factory=NO_POSTERIOR.copy)
     chi2: float = math.nan
     ess: float = 0.0
     unconstrained: bool = True
-    flags: list[str] = field(default_factory=list)
     log_mstar_measured: list[float] | None = None
     shift: float | None = None
 
-    def as_dict(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if value is not None}
+    def answer(self) -> str:
+        return f"{self.name} has log M★ {'' if self.unconstrained else '= '}{self.quoted()}."
+
+    def quoted(self) -> str:
+        """The mass as a paper would give it: a value with its errors, or an upper limit."""
+        if math.isnan(self.log_mstar_upper):
+            return "unknown"
+        return f"< {self.log_mstar_upper:.2f}" if UNCONSTRAINED in self.flags else interval(self.log_mstar)
+
+    def summary(self) -> dict[str, Any]:
+        record = {"name": self.name} | super().summary()
+        return {key: value for key, value in record.items() if value is not None}
 
 
-@dataclass(frozen=True)
-class StellarMasses:
-    """The objects in the input's order; index them by position or by name.
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StellarMasses(Result):
+    """The fits of a table or a store; index them by position or by name. `flags` has all that any raised.
 
-    `notes` says what was skipped or assumed.
+    Attributes:
+        objects: Each `StellarMass`, in the input's order.
+        black_holes: By name, the black-hole mass and its errors that `catalogue` carries along.
     """
 
-    objects: list[StellarMass]
-    settings: SedSettings
-    notes: list[str]
-    black_holes: dict[str, list[float]]
-    inputs: list[Any] = field(repr=False)
+    objects: list[StellarMass] = field(repr=False)
+    black_holes: dict[str, list[float]] = field(repr=False)
 
     def __len__(self) -> int:
         return len(self.objects)
@@ -69,40 +115,59 @@ class StellarMasses:
     def _by_name(self) -> dict[str, StellarMass]:
         return {mass.name: mass for mass in self}
 
+    def answer(self) -> str:
+        if len(self) == 1:
+            return self[0].answer()
+        measured = sum(not mass.unconstrained for mass in self)
+        return f"The stellar mass is measured for {measured} of {len(self)} objects."
+
+    def details(self) -> Iterator[tuple[str, str]]:
+        rows = []
+        for mass in self:
+            row: dict[str, Any] = {"name": mass.name, "z": mass.z, "log_mstar": mass.quoted()}
+            row["log_mstar_formed"] = mass.log_mstar_formed
+            if mass.shift is not None:
+                row |= {"log_mstar_measured": mass.log_mstar_measured, "shift": f"{mass.shift:z.2f}"}
+            rows.append(row | {"flags": mass.flags})
+        yield "", table(rows) + "\n"
+
     def records(self) -> list[dict[str, Any]]:
-        return [mass.as_dict() for mass in self]
+        """What `--json` prints: each object's `summary`."""
+        return [mass.summary() for mass in self]
 
     def catalogue(self) -> dict[str, np.ndarray]:
         """Columns for `farm.fit_relation`. An unconstrained mass is given as an upper limit."""
-
-        def column(name: str) -> np.ndarray:
-            return np.array([getattr(mass, name) for mass in self])
-
-        low, middle, high = column("log_mstar").T
-        is_limit = column("unconstrained")
+        low, middle, high = self._column("log_mstar").T
+        is_limit = self._column("unconstrained")
         columns = {
-            "name": column("name"),
-            "z": column("z"),
-            "log_mstar": np.where(is_limit, column("log_mstar_upper"), middle).round(4),
+            "name": self._column("name"),
+            "z": self._column("z"),
+            "log_mstar": np.where(is_limit, self._column("log_mstar_upper"), middle).round(4),
             "log_mstar_err_lo": (middle - low).round(4),
             "log_mstar_err_hi": (high - middle).round(4),
             "mstar_is_upper_limit": is_limit.astype(int),
+            **self._black_hole_columns(),
+            "log_mstar_median": middle.round(4),
+            "log_mstar_formed": self._column("log_mstar_formed")[:, 1].round(4),
         }
-        carried = np.array([self.black_holes.get(mass.name, [math.nan] * len(CARRIED)) for mass in self])
-        for name, values in zip(CARRIED, carried.T, strict=True):
-            if np.nan_to_num(values).any():
-                columns[name] = values
-        if "log_mbh_limit" in columns:
-            columns["log_mbh_limit"] = np.array(["", ">", "<"])[
-                np.nan_to_num(columns["log_mbh_limit"]).astype(int)
-            ]
-        columns["log_mstar_median"] = middle.round(4)
-        columns["log_mstar_formed"] = column("log_mstar_formed")[:, 1].round(4)
-        if self.objects[0].shift is not None:
-            columns["log_mstar_measured"] = column("log_mstar_measured")[:, 1].round(4)
-            columns["shift"] = column("shift").round(4)
+        if self[0].shift is not None:
+            columns["log_mstar_measured"] = self._column("log_mstar_measured")[:, 1].round(4)
+            columns["shift"] = self._column("shift").round(4)
         return columns | {"flags": np.array([" ".join(mass.flags) for mass in self])}
 
     def write(self, path: str | Path) -> None:
-        """Save the catalogue as .csv, .tsv, .ecsv, .fits or .vot."""
-        write_table(check_table_path(path, self.inputs), self.catalogue())
+        """Save the catalogue to `path`, as .csv, .tsv, .ecsv, .fits or .vot. No input is overwritten."""
+        inputs = [each.source for each in self.provenance.inputs]
+        write_table(check_table_path(path, inputs), self.catalogue())
+
+    def _column(self, name: str) -> np.ndarray:
+        return np.array([getattr(mass, name) for mass in self])
+
+    def _black_hole_columns(self) -> dict[str, np.ndarray]:
+        """Those of the carried columns that hold anything."""
+        absent = [math.nan] * len(CARRIED)
+        carried = np.array([self.black_holes.get(mass.name, absent) for mass in self]).T
+        columns = {name: row for name, row in zip(CARRIED, carried, strict=True) if np.nan_to_num(row).any()}
+        if (sign := columns.get("log_mbh_limit")) is not None:
+            columns["log_mbh_limit"] = np.select([sign < 0, sign > 0], ["<", ">"], "")
+        return columns

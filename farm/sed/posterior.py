@@ -1,11 +1,11 @@
 """One object's stellar mass, given its bands."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
+from farm.inference.posterior import Posterior, Quantity
 from farm.inference.proposal import Proposal
 from farm.inference.sampling import Pool
 from farm.sed.likelihood import Band, Likelihood
@@ -14,29 +14,23 @@ from farm.sed.settings import SedSettings
 
 YOUNGEST_GYR = 1e-3
 _ROUND_DRAWS, _MAX_ROUNDS = 2560, 40
-QUANTILES = (0.16, 0.5, 0.84)
-#: The share of the posterior that lies below a quoted upper limit.
-UPPER_LIMIT_LEVEL = 0.95
+#: Equally weighted draws for each effective sample. So many add little noise of their own.
+_DRAWS_PER_SAMPLE = 5
 
-#: The columns of `MassPosterior.values`.
-QUANTITIES = ("log_mstar", "log_mstar_formed", "age_gyr", "tau_5500", "chi2")
+QUANTITIES = {
+    "log_mstar": Quantity("dex(solMass)", "surviving stellar mass"),
+    "log_mstar_formed": Quantity("dex(solMass)", "stellar mass ever formed"),
+    "age_gyr": Quantity("Gyr", "time since star formation began"),
+    "tau_5500": Quantity("1", "optical depth of the dust at 5500 Å"),
+}
 
 
-@dataclass(frozen=True)
-class MassPosterior:
-    """Weighted samples of `QUANTITIES`. `log_mstar` is the surviving mass, and `chi2` is −2 ln L."""
+class MassDraws(NamedTuple):
+    """The draws of `QUANTITIES`, −2 ln L of the best sample, and the effective number of samples."""
 
-    values: np.ndarray
-    weights: np.ndarray
-    effective_samples: float
-
-    def __getitem__(self, quantity: str) -> np.ndarray:
-        return self.values[:, QUANTITIES.index(quantity)]
-
-    def quantiles(self, quantity: str = "log_mstar", levels: Sequence[float] = QUANTILES) -> list[float]:
-        order = np.argsort(self[quantity])
-        weights = self.weights[order]
-        return np.interp(levels, np.cumsum(weights) - weights / 2, self[quantity][order]).tolist()
+    posterior: Posterior
+    chi2: float
+    ess: float
 
 
 def prior_bounds(settings: SedSettings, universe_gyr: float) -> np.ndarray:
@@ -46,16 +40,16 @@ def prior_bounds(settings: SedSettings, universe_gyr: float) -> np.ndarray:
     return np.array([age_gyr, *others]).T
 
 
-def mass_posterior(bands: Sequence[Band], model: GalaxyModel, settings: SedSettings) -> MassPosterior:
+def mass_posterior(bands: Sequence[Band], model: GalaxyModel, settings: SedSettings) -> MassDraws:
     """Every object gets the same random numbers, so no result depends on the table's other rows."""
     target = _Target(bands, model, settings)
     pool = Pool(target, Proposal.prior(7), np.random.default_rng(settings.seed))
     pool.fill(
         settings.effective_samples, _ROUND_DRAWS * max(1, settings.effective_samples // 400), _MAX_ROUNDS
     )
-    weights = softmax(pool.log_weights)
-    counts = weights > 1e-6 / len(weights)
-    return MassPosterior(pool.values[counts], weights[counts], pool.effective)
+    *draws, _ = pool.values[pool.choose(_DRAWS_PER_SAMPLE * settings.effective_samples)].T
+    chi2 = max(float(pool.values[:, -1].min()), 0.0)
+    return MassDraws(Posterior(dict(zip(QUANTITIES, draws, strict=True))), chi2, pool.effective)
 
 
 class _Target:
@@ -88,11 +82,6 @@ class _Target:
         jacobian = points[:, 0] * points[:, 1] * span / (1 - drawn**2)
 
         ln_likelihood = self._likelihood(mags, log_mass)
-        values = (
-            log_mass + np.log10(surviving),
-            log_mass,
-            parameters[:, 0],
-            parameters[:, 3],
-            -2 * ln_likelihood,
-        )
-        return ln_likelihood + np.log(jacobian + 1e-300), np.array(values).T
+        log_mstar, age_gyr, tau_5500 = log_mass + np.log10(surviving), parameters[:, 0], parameters[:, 3]
+        values = np.array([log_mstar, log_mass, age_gyr, tau_5500, -2 * ln_likelihood])
+        return ln_likelihood + np.log(jacobian + 1e-300), values.T

@@ -1,13 +1,11 @@
 """The priors of an SED fit, and how magnitudes enter it."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from farm.cosmology import Cosmology
-from farm.errors import InputError
-from farm.settings import Range, Settings, validate, with_overrides
+from farm.settings import PresetSettings, Range
 
 
 def _within(low: float, high: float) -> AfterValidator:
@@ -31,8 +29,16 @@ Prior = Annotated[
 ]
 
 
-class SedSettings(Settings):
+PRESETS = {
+    # The dust is the paper's starting value, and was chosen because it gives the paper's masses.
+    "berger": {"tau_5500": 0.6, "limits": "measured", "corrected": "percentiles"},
+}
+
+
+class SedSettings(PresetSettings):
     """The defaults are the priors of Berger et al., §2.4."""
+
+    presets = PRESETS
 
     log_mass: Annotated[Range, _within(3, 14), AfterValidator(_has_width)] = Field(
         [8.0, 12.0], description="log10 of the mass formed, M☉"
@@ -59,15 +65,3 @@ class SedSettings(Settings):
     effective_samples: int = Field(400, ge=50, le=20_000, description="The fewest behind each posterior")
     cosmology: Cosmology = Cosmology()
     seed: int = Field(0, ge=0)
-
-
-PRESETS: dict[str, dict[str, Any]] = {
-    # The dust is the paper's starting value, and was chosen because it gives the paper's masses.
-    "berger": {"tau_5500": 0.6, "limits": "measured", "corrected": "percentiles"},
-}
-
-
-def sed_settings(preset: str | None = None, overrides: Mapping[str, Any] | None = None) -> SedSettings:
-    if preset is not None and preset not in PRESETS:
-        raise InputError(f"unknown preset {preset!r}; use {', '.join(PRESETS)}, or none")
-    return validate(SedSettings, with_overrides(PRESETS[preset] if preset else {}, overrides))

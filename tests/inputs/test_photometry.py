@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from farm.errors import InputError
 from farm.inputs.tables.black_holes import read_black_holes
-from farm.inputs.tables.photometry import read_photometry
+from farm.inputs.tables.photometry import open_photometry, read_photometry
 
 HEADER = "name,z,filter,host_mag,host_mag_err,is_limit\n"
 
@@ -25,7 +25,7 @@ def test_the_bundled_table():
         0.06,
         0.18,
     )
-    assert read_black_holes("berger")["J0148+0600"][:3] == [9.892, 0.055, 0.053]
+    assert read_black_holes(open_photometry("berger"))["J0148+0600"][:3] == [9.892, 0.055, 0.053]
 
 
 def test_a_table_typed_from_a_paper(tmp_path):
@@ -77,10 +77,11 @@ def test_a_needed_column_is_asked_for(tmp_path):
 def test_black_holes_may_stand_on_any_row_but_must_agree():
     table = {"name": ["A", "A", "B", "B"], "log_mbh": ["", "8±0.1", "7", "7"]}
     np.testing.assert_equal(
-        read_black_holes(table), {"A": [8, 0.1, 0.1, 0, np.nan], "B": [7, np.nan, np.nan, 0, np.nan]}
+        read_black_holes(open_photometry(table)),
+        {"A": [8, 0.1, 0.1, 0, np.nan], "B": [7, np.nan, np.nan, 0, np.nan]},
     )
     with pytest.raises(InputError, match=r"B \(row 4\).*differ"):
-        read_black_holes(table | {"log_mbh": [8, 8, 7, 7.5]})
+        read_black_holes(open_photometry(table | {"log_mbh": [8, 8, 7, 7.5]}))
 
 
 @settings(derandomize=True, deadline=None, database=None)

@@ -1,3 +1,5 @@
+import hashlib
+import pickle
 import subprocess
 import sys
 
@@ -31,6 +33,22 @@ def test_mass_scales_with_flux_and_less_survives_than_formed():
     faint, bright = fit(), fit(host_mag=[24.1, 22.9])
     assert bright.log_mstar[1] - faint.log_mstar[1] == pytest.approx(0.4, abs=0.002)
     assert 0.05 < faint.log_mstar_formed[1] - faint.log_mstar[1] < 0.25
+
+
+def test_a_mass_has_its_draws_and_says_what_went_in(tmp_path):
+    (tmp_path / "t.csv").write_text("ID,zz,band,mag\nA,6.4,F356W,23.9\n")
+    masses = farm.fit_sed(tmp_path / "t.csv", columns={"z": "zz"}, overrides={"tau_5500": [0, 1]})
+    mass = pickle.loads(pickle.dumps(masses[0]))
+    assert np.percentile(mass.posterior["log_mstar"], [16, 50, 84]) == pytest.approx(
+        mass.log_mstar, abs=1e-12
+    )
+    assert mass.to_xarray()["tau_5500"].max() < 1
+    (table,) = masses.records()[0]["provenance"]["inputs"]
+    assert table["checksum"] == "sha256:" + hashlib.sha256((tmp_path / "t.csv").read_bytes()).hexdigest()
+    assert table["columns"] == {"name": "ID", "z": "zz", "filter": "band", "host_mag": "mag"}
+    assert str(masses).startswith("A has log M★")
+    assert "z = zz" in str(masses)
+    assert masses.flags[0].advice in str(masses)
 
 
 def test_a_result_depends_on_the_seed_but_not_on_other_rows():
@@ -70,9 +88,9 @@ def test_a_limit_that_the_fit_already_keeps_changes_nothing_unless_taken_as_a_me
 
 
 def test_sed_err_replaces_the_error_and_a_missing_one_is_stated():
-    assert fit(host_mag_err=0.01, sed_err=0.2) == fit()
+    assert fit(host_mag_err=0.01, sed_err=0.2).log_mstar == fit().log_mstar
     masses = farm.fit_sed(HOST | {"host_mag_err": np.nan})
-    assert masses[0] == fit(host_mag_err=0.3)
+    assert masses[0].log_mstar == fit(host_mag_err=0.3).log_mstar
     assert masses.notes == ["2 magnitudes without an error took 0.3 mag: A F150W, A F356W"]
 
 
@@ -119,7 +137,7 @@ def test_the_command_writes_a_catalogue_with_black_holes(tmp_path):
         ({"filter": ["F150W", "F365W"]}, {}, "A: unknown filter 'F365W'; did you mean .*F356W"),
         ({"z": 14}, {}, "z = 14 is outside the model grids; give a redshift from 0.01 to 10"),
         ({"filter": ["F150W", "F2550W"]}, {}, "leave that band out"),
-        ({}, {"preset": "li"}, "use berger"),
+        ({}, {"preset": "li"}, "choose berger"),
         ({}, {"overrides": {"log_u": [-3, 1]}}, r"within \[-4, 0\]"),
         ({}, {"overrides": {"tau5500": 1}}, "did you mean tau_5500"),
         ({}, {"black_holes": "berger"}, "spell them alike"),

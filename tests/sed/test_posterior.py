@@ -53,7 +53,9 @@ def test_the_posterior_is_that_of_plain_prior_draws(two_bands, case, blue_is_lim
     blue = censored_band("F150W", 25.5, 0.3) if blue_is_limit else measured_band("F150W", 25.5, 0.3, 0.3)
     weights = likelihood(mags[:, 1]) * (norm.cdf if blue_is_limit else norm.pdf)(mags[:, 0], 25.5, 0.3)
     expected = np.quantile(log_mstar, LEVELS, weights=weights, method="inverted_cdf")
-    assert_allclose(mass_posterior([blue, red], model, SETTINGS).quantiles(), expected, atol=0.03)
+    assert_allclose(
+        mass_posterior([blue, red], model, SETTINGS).posterior.quantiles("log_mstar"), expected, atol=0.03
+    )
 
 
 def test_precise_photometry_gives_the_posterior_of_many_prior_draws():
@@ -65,7 +67,11 @@ def test_precise_photometry_gives_the_posterior_of_many_prior_draws():
     weights = np.exp(-0.5 * 8 * residual.var(axis=1) / err**2)
     expected = np.quantile(log_mstar, LEVELS, weights=weights, method="inverted_cdf")
     bands = [measured_band(name, mag, err, err) for name, mag in zip(BANDS[8], observed, strict=True)]
-    assert_allclose(mass_posterior(bands, model, SETTINGS).quantiles(), expected, atol=0.1 * np.ptp(expected))
+    assert_allclose(
+        mass_posterior(bands, model, SETTINGS).posterior.quantiles("log_mstar"),
+        expected,
+        atol=0.1 * np.ptp(expected),
+    )
 
 
 def assert_covers(objects, *case, **options):

@@ -1,23 +1,15 @@
 """Black-hole masses by object name, to be carried into a catalogue beside the stellar masses."""
 
-from typing import Any
-
 import numpy as np
 
-from farm.inputs.tables.photometry import SPELLINGS, bundled_or
-from farm.inputs.tables.reader import ColumnChoices, read_table
+from farm.inputs.tables.reader import UserTable
 
 #: The columns that are carried, as `fit-relation` names them.
 CARRIED = ("log_mbh", "log_mbh_err_lo", "log_mbh_err_hi", "log_mbh_limit", "noise")
 
 
-def read_black_holes(
-    source: Any, columns: ColumnChoices = None, required: bool = True
-) -> dict[str, list[float]]:
+def read_black_holes(table: UserTable) -> dict[str, list[float]]:
     """The `CARRIED` values of each object that has a mass, which may stand on any or all of its rows."""
-    table = read_table(bundled_or(source), SPELLINGS, columns)
-    if not required and not table.has("log_mbh"):
-        return {}
     mass = table.log_masses("log_mbh", has_other_limits=table.has("host_mag"))
     values = np.column_stack(
         [mass.value, mass.err_lo, mass.err_hi, mass.limit, table.numbers("noise", np.nan)]

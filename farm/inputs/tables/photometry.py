@@ -101,11 +101,16 @@ def bundled_or(source: Any) -> Any:
     return source
 
 
+def open_photometry(source: Any, columns: ColumnChoices = None) -> UserTable:
+    """A table, or the bundled `berger`, whose columns are found by photometry's usual names."""
+    return read_table(bundled_or(source), SPELLINGS, columns)
+
+
 def read_photometry(
     source: Any, columns: ColumnChoices = None, needs: Sequence[str] = ("host_mag",)
 ) -> Photometry:
-    """Read a table or the bundled `berger`. Rows without a name, z, filter or one of `needs` are skipped."""
-    table = read_table(bundled_or(source), SPELLINGS, columns)
+    """Read what `open_photometry` takes or gives. Rows without a z, filter or one of `needs` are skipped."""
+    table = source if isinstance(source, UserTable) else open_photometry(source, columns)
     names = table.text("name")
     filters = [_filter_name(text) for text in table.text("filter")]
     values = {
