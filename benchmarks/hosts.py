@@ -14,7 +14,7 @@ from scipy import signal, special
 
 from benchmarks.harness import cpu_seconds, report
 from farm.imaging.job import HostBiasJob
-from farm.imaging.observatory import prepare_target
+from farm.imaging.mocks.observatory import prepare_target
 from farm.imaging.scene import FitFlag
 from farm.seeds import make_cells
 from farm.settings import validate

@@ -23,7 +23,7 @@ _PUBLIC = {
     "farm.spectra.fit_spectrum": ["fit_spectrum"],
     "farm.magnitude_posterior": ["MagnitudePosterior"],
     "farm.imaging.correct": ["correct"],
-    "farm.imaging.fit_host": ["fit_host"],
+    "farm.imaging.observed.fit_host": ["fit_host"],
     "farm.relation.fit": ["fit_relation"],
     "farm.relation.likelihood": ["relation_likelihood"],
     "farm.relation.predict": ["predict"],

@@ -7,7 +7,7 @@ import numpy as np
 
 from farm.figures import save_figure
 from farm.imaging.correct import calibration, corrections
-from farm.report.host_bias import offsets_figure
+from farm.imaging.report import offsets_figure
 from farm.text import interval
 from validation.harness import arguments, campaign, write_table
 

@@ -9,7 +9,7 @@ from farm.cli.output import Json, show
 from farm.text import interval
 
 if TYPE_CHECKING:
-    from farm.imaging.posterior import Correction
+    from farm.imaging.correct.result import Correction
 
 app = typer.Typer()
 
@@ -39,7 +39,7 @@ def correct(
 
 
 def _describe(result: "Correction") -> str:
-    from farm.imaging.posterior import CATEGORIES
+    from farm.imaging.correct.result import CATEGORIES
 
     error = f"± {result.measured_err:g}"
     lines = {

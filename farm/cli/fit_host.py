@@ -10,7 +10,7 @@ from farm.errors import InputError
 from farm.text import interval
 
 if TYPE_CHECKING:
-    from farm.imaging.host_result import HostFit
+    from farm.imaging.observed.result import HostFit
 
 app = typer.Typer()
 
@@ -96,14 +96,14 @@ def fit_host(
     inputs = [image, error, weight, mask, *psf, *(psf_error or []), *(psf_weight or [])]
     _check_outputs(inputs, chain, [model, residual], [figure, corner])
 
-    from farm.imaging import host_export
-    from farm.imaging.fit_host import fit_host
+    from farm.imaging.observed import export
+    from farm.imaging.observed.fit_host import fit_host
     from farm.imaging.scene import Priors
-    from farm.inputs.image import read_header
+    from farm.inputs.images.stamp import read_header
 
     if target is not None and z is not None:
         header = {} if filter and exposure else read_header(image)
-        host_export.describe_target(header, not no_quasar, target, z, filter, exposure)
+        export.describe_target(header, not no_quasar, target, z, filter, exposure)
     fit = fit_host(
         image,
         psf,
@@ -130,16 +130,16 @@ def fit_host(
     )
     summary, text = fit.summary(), _describe(fit)
     if target is not None and z is not None:
-        summary["targets_entry"] = host_export.targets_entry(fit, target, z, filter, exposure)
+        summary["targets_entry"] = export.targets_entry(fit, target, z, filter, exposure)
         # As comments, so that the whole output can be appended to a job file.
         text = "".join(f"# {line}\n" for line in text.splitlines()) + summary["targets_entry"]
-    writers = (host_export.write_chain, host_export.write_model, host_export.write_residual)
+    writers = (export.write_chain, export.write_model, export.write_residual)
     for path, write in zip((chain, model, residual), writers, strict=True):
         if path:
             write(fit, path)
     if figure or corner:
         from farm.figures import save_figure
-        from farm.report.host_fit import corner_figure, fit_figure
+        from farm.imaging.observed.figures import corner_figure, fit_figure
 
         for path, draw in ((figure, fit_figure), (corner, corner_figure)):
             if path:
@@ -150,7 +150,7 @@ def fit_host(
 def _check_outputs(
     inputs: list[str | None], chain: Path | None, images: list[Path | None], figures: list[Path | None]
 ) -> None:
-    from farm.inputs.fits_planes import split_extension
+    from farm.inputs.images.planes import split_extension
     from farm.inputs.tables.writer import check_output_path, check_table_path
 
     files = [split_extension(source)[0] for source in inputs if source]

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from farm.imaging.apertures import photometry
-from farm.imaging.campaign_settings import HostBiasSettings
-from farm.imaging.cube import LEVELS, cube_variables, fit_values
-from farm.imaging.observatory import Draw, Observatory, prepare_target, target_details
+from farm.imaging.mocks.apertures import photometry
+from farm.imaging.mocks.settings import HostBiasSettings
+from farm.imaging.mocks.cube import LEVELS, cube_variables, fit_values
+from farm.imaging.mocks.observatory import Draw, Observatory, prepare_target, target_details
 from farm.imaging.scene import SceneFit
 from farm.job import Arrays, Axis, Cells, Cube, Job, Results
 from farm.settings import fingerprint
@@ -106,7 +106,7 @@ class HostBiasJob(Job[HostBiasSettings]):
         return draw, truth, fit_scene(draw.mock.with_quasar, with_quasar, observed_rng)
 
     def reduce(self, results: Results) -> Mapping[str, xr.Dataset]:
-        from farm.imaging.magnitudes import reduce_magnitudes
+        from farm.imaging.correct.reduction import reduce_magnitudes
 
         magnitudes = reduce_magnitudes(self.settings, results.dataset())
         if self.settings.source.particles:
@@ -114,11 +114,11 @@ class HostBiasJob(Job[HostBiasSettings]):
         return {"magnitudes": magnitudes}
 
     def summarize(self, reductions: Mapping[str, xr.Dataset]) -> list[dict[str, Any]]:
-        from farm.imaging.magnitudes import summary_rows
+        from farm.imaging.correct.reduction import summary_rows
 
         return summary_rows(reductions["magnitudes"])
 
     def draw(self, cell: Cells, figure: Figure) -> None:
-        from farm.imaging.panels import draw_panels
+        from farm.imaging.mocks.panels import draw_panels
 
         draw_panels(figure, str(cell.coords["target"][0]), *self.simulate(cell))

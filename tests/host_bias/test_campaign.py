@@ -10,7 +10,7 @@ import farm
 from farm import InputError
 from farm.figures import Plot, save_figure
 from farm.imaging.correct import corrections
-from farm.report.host_bias import sections
+from farm.imaging.report import sections
 from farm.store import Store
 from farm.testing import check_job
 from tests.command import farm_command, farm_json, refusal

@@ -11,10 +11,10 @@ from hypothesis import settings as examples
 from hypothesis import strategies as st
 
 from farm import InputError
-from farm.imaging.galaxies import galaxy_source, regridded
+from farm.imaging.mocks.galaxies import galaxy_source, regridded
 from farm.imaging.job import HostBiasJob
-from farm.imaging.mock import flux_njy
-from farm.inputs.stamps import FLUX, index_stamps, read_stamp
+from farm.imaging.mocks.camera import flux_njy
+from farm.inputs.images.galaxy_library import FLUX, index_stamps, read_stamp
 from tests.host_bias.toys import gaussian_psf, settings, write_psf, write_stamps
 
 KPC_PER_ARCSEC = {6.4: 5.634, 7: 5.343}  # Planck18

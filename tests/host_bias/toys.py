@@ -4,9 +4,9 @@ import numpy as np
 from astropy.io import fits
 from scipy import stats
 
-from farm.imaging.campaign_settings import HostBiasSettings
-from farm.imaging.correction import Calibration
-from farm.imaging.cube import LEVELS
+from farm.imaging.mocks.settings import HostBiasSettings
+from farm.imaging.correct.calibrator import Calibration
+from farm.imaging.mocks.cube import LEVELS
 from farm.imaging.job import HostBiasJob
 from farm.settings import validate
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from farm.errors import InputError
-from farm.imaging import sampler
+from farm.imaging.fit import sampler
 from farm.imaging.fit import fit_point_source, fit_scene
 from farm.imaging.scene import FitFlag, FitOptions, Priors, SampledPsf, Scene
 from tests.imaging import brute_force

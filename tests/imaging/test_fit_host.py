@@ -8,7 +8,7 @@ from astropy.wcs import WCS
 
 import farm
 from farm.errors import InputError
-from farm.imaging.host_export import targets_entry
+from farm.imaging.observed.export import targets_entry
 from tests.command import farm_command, farm_json, refusal
 from tests.imaging.observations import SKY_NJY, airy_camera, njy, observe
 from validation import real_images

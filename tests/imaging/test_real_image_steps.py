@@ -5,11 +5,11 @@ import pytest
 from scipy import ndimage, optimize
 
 from farm.errors import InputError
-from farm.imaging.correlated_noise import measure_noise
-from farm.imaging.host_detection import Detection, host_limit, mismatch_gain
-from farm.imaging.locate import distances, find_target, require_core
-from farm.imaging.neighbours import find_neighbours
-from farm.inputs.image import read_stamp
+from farm.imaging.observed.noise import measure_noise
+from farm.imaging.observed.detection import Detection, host_limit, mismatch_gain
+from farm.imaging.observed.locate import distances, find_target, require_core
+from farm.imaging.observed.neighbours import find_neighbours
+from farm.inputs.images.stamp import read_stamp
 from tests.imaging.observations import airy_camera, observe
 
 CAMERA, SHAPE, MIDDLE, FWHM = airy_camera(), (121, 121), (60, 60), 3.9

@@ -5,11 +5,11 @@ import pytest
 from astropy.io import fits
 from scipy import integrate, special
 
-from farm.imaging import parameters as p
-from farm.imaging.model import Model, Pixels
-from farm.imaging.point_spread import PointSpread
+from farm.imaging.fit import parameters as p
+from farm.imaging.fit.model import Model, Pixels
+from farm.imaging.fit.point_spread import PointSpread
 from farm.imaging.scene import FitOptions, SampledPsf, Scene
-from farm.imaging.sersic import sersic_transform
+from farm.imaging.fit.sersic import sersic_transform
 from tests.imaging import brute_force
 
 SCALE = 0.031

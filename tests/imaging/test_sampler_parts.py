@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from farm.imaging import parameters as p
-from farm.imaging.amplitudes import draw_amplitudes, solve_bounded
-from farm.imaging.likelihood import DETAILS, Likelihood, Quadrature
-from farm.imaging.model import Model, Pixels
+from farm.imaging.fit import parameters as p
+from farm.imaging.fit.amplitudes import draw_amplitudes, solve_bounded
+from farm.imaging.fit.likelihood import DETAILS, Likelihood, Quadrature
+from farm.imaging.fit.model import Model, Pixels
 from farm.imaging.scene import FitOptions
 from tests.imaging.plain_posterior import flux, make_scene
 

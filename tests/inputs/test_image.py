@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from farm.errors import InputError
-from farm.inputs.image import read_stamp
+from farm.inputs.images.stamp import read_stamp
 
 IMAGE = np.random.default_rng(0).normal(size=(40, 50)).astype(np.float32)
 ERROR = np.full(IMAGE.shape, 2, dtype=np.float32)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.special import erf
 
 from farm.errors import InputError
-from farm.inputs.psf import read_psf
+from farm.inputs.images.psf import read_psf
 
 
 def gaussian(shape, centre, sigma, gathered_over=1.0):

@@ -1,0 +1,71 @@
+"""Corrected host magnitudes from a finished `host-bias` store."""
+
+import math
+from pathlib import Path
+
+from farm.errors import InputError
+from farm.imaging.mocks.settings import HostBiasSettings, Target
+from farm.imaging.correct.calibrator import Calibration
+from farm.imaging.correct.reduction import read_corrections
+from farm.imaging.correct.result import Correction
+from farm.inputs.tables.photometry import LIMIT_ERROR_MAG
+from farm.magnitude_posterior import find_target
+from farm.settings import validate
+from farm.store import Store
+
+
+def correct(
+    store: Store | Path | str,
+    target: str | None = None,
+    mag: float | None = None,
+    err: float | None = None,
+    *,
+    is_limit: bool = False,
+    method: str | None = None,
+    truth: str | None = None,
+) -> Correction:
+    """Correct the measurement `mag` ± `err` with the mocks of a `target`, such as `"J2236+0032 F356W"`.
+
+    Without `mag` it is the target's own measurement, and a store with one target needs no `target`.
+    `method` and `truth` default to the store's. Raises `InputError` if the mocks cannot give a number.
+    """
+    if mag is not None and not math.isfinite(mag):
+        raise InputError(f"mag = {mag}: give an AB magnitude")
+    if err is not None and not 0 <= err <= 5:
+        raise InputError(f"err = {err}: give an error from 0 to 5 mag")
+    if mag is not None and err is None and not is_limit:
+        raise InputError("give the measurement's error (--err, which may be 0), or call it a limit (--limit)")
+    mocks = calibration(store, target, method=method, truth=truth)
+    if mag is None:
+        mag, is_limit = mocks.target.host_mag, is_limit or mocks.target.is_limit
+        err = mocks.target.error if err is None else err
+    result = mocks.correct(float(mag), LIMIT_ERROR_MAG if err is None else float(err), is_limit)
+    result.require_posterior()
+    return result
+
+
+def calibration(
+    store: Store | Path | str,
+    target: str | None = None,
+    *,
+    method: str | None = None,
+    truth: str | None = None,
+) -> Calibration:
+    """A target's mocks, read once. Their `correct(mag, err)` takes about a millisecond."""
+    store = _opened(store)
+    store.require_complete()
+    changes = {key: value for key, value in (("method", method), ("truth", truth)) if value is not None}
+    settings = validate(HostBiasSettings, store.settings | changes)
+    chosen: Target = settings.targets[find_target(target, [known.label for known in settings.targets])]
+    return Calibration.from_cube(settings, chosen, store.dataset())
+
+
+def corrections(store: Store | Path | str) -> list[Correction]:
+    """Every target's own correction, as the store's latest reduction made it."""
+    return read_corrections(_opened(store).reduction("magnitudes"))
+
+
+def _opened(store: Store | Path | str) -> Store:
+    store = Store.open(store)
+    store.require_kind("host-bias")
+    return store

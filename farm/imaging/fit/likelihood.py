@@ -1,0 +1,190 @@
+"""The likelihood (Berger et al. eq. 6), arranged so that one evaluation takes microseconds.
+
+With r the exact residual of an anchor, a model near the best fit, and δ another model's difference from it,
+
+    χ² = Σ w r² - 2 Σ w r δ + Σ w δ².
+
+The second sum, which places the posterior, is taken over every pixel, in Fourier space. The third only sets
+its width, so a quadrature over some rows and columns is enough. `Likelihood.errors` checks the result.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from farm.imaging.fit import parameters as p
+from farm.imaging.fit.model import EXACT_BAND_LOSS, Drawn, Model
+from farm.imaging.fit.render import Renderer
+
+
+@dataclass(frozen=True)
+class Detail:
+    """How fine a quadrature is."""
+
+    #: How far it reaches, in the largest semi-axis allowed.
+    reach: float
+    #: The gap between its rows grows by one in this many pixels.
+    thinning: float
+    band_loss: float
+
+
+DETAILS = (Detail(2.2, 8, 1e-2), Detail(3.5, 20, 3e-3), Detail(8, 64, EXACT_BAND_LOSS))
+_MIN_REACH_PIXELS = 27
+#: Below this a point source's band would be set by the PSF's noise.
+_MIN_POINT_BAND_LOSS = 3e-3
+_CACHE_PIXELS = 2**16
+
+
+def _nodes(offsets: np.ndarray, reach: float, thinning: float) -> tuple[np.ndarray, np.ndarray]:
+    """Some of the pixels along an axis, and the share of each pixel's weight that each of them takes."""
+    distances = [0]
+    while distances[-1] < reach:
+        distances.append(distances[-1] + 1 + int(distances[-1] / thinning))
+    steps = np.minimum(distances, int(reach))
+    nodes = np.unique(np.clip(np.argmin(np.abs(offsets)) + np.r_[-steps, steps], 0, len(offsets) - 1))
+    # Cubic interpolation between the nodes, transposed.
+    order = min(4, len(nodes))
+    covered = np.arange(nodes[0], nodes[-1] + 1)
+    near = np.clip(np.searchsorted(nodes, covered) - 2, 0, len(nodes) - order)[:, None] + np.arange(order)
+    same = np.eye(order, dtype=bool)
+    gaps = np.where(same, 1, nodes[near][:, :, None] - nodes[near][:, None])
+    shares = np.zeros((len(nodes), len(offsets)))
+    shares[near, covered[:, None]] = np.where(same, 1, (covered[:, None] - nodes[near])[:, None] / gaps).prod(
+        axis=2
+    )
+    return nodes, shares
+
+
+class Quadrature:
+    """The rows and columns that stand for the image. With `moving`, the quasar can be drawn on them too."""
+
+    def __init__(self, model: Model, detail: Detail, moving: bool = False) -> None:
+        self.model, self.detail, self.moving = model, detail, moving
+        pixels, offset = model.pixels, model.box.high[p.X]
+        extent = max(detail.reach * model.box.high[p.A], _MIN_REACH_PIXELS)
+        reach = min(extent + offset, model.reach + 1)
+        rows, self._row_shares = _nodes(pixels.rows, reach, detail.thinning)
+        columns, self._column_shares = _nodes(pixels.columns, reach, detail.thinning)
+        self._where = np.ix_(rows, columns)
+        band = model.band(detail.band_loss)
+        if moving:
+            bands, beyond = pixels.psf.band_profile(0, 1)
+            band = max(band, bands[np.argmax(beyond < max(detail.band_loss, _MIN_POINT_BAND_LOSS))])
+        margin = min(extent + offset, model.renderer.period - reach)
+        self.renderer = Renderer(
+            pixels.psf, model.tables, pixels.rows[rows], pixels.columns[columns], margin, band
+        )
+
+    def pick(self, image: np.ndarray) -> np.ndarray:
+        return image[self._where].ravel()
+
+    def gather(self, weights: np.ndarray) -> np.ndarray:
+        """The weight of each node."""
+        return np.maximum(self._row_shares @ weights @ self._column_shares.T, 0).ravel()
+
+
+class Likelihood:
+    """χ² about one anchor, as a quadratic in the amplitudes of the model's parts.
+
+    The parts are the host, the quasar, its slopes in x and y unless it is `moving`, and the sky; `linear`
+    names the parameter behind each. A slope's amplitude is the quasar's flux times its shift from the anchor.
+    """
+
+    def __init__(self, quadrature: Quadrature, weights: np.ndarray, anchor: Drawn) -> None:
+        self.quadrature = quadrature
+        self.model = model = quadrature.model
+        self.weights, self.anchor, self.moving = weights, anchor, quadrature.moving
+        self._renderer = quadrature.renderer
+        self.shifting = model.has_quasar and not self.moving
+        self.linear = [p.HOST_FLUX] + [p.QUASAR_FLUX] * model.has_quasar
+        self.linear += [p.QUASAR_X, p.QUASAR_Y] * self.shifting + [p.SKY] * model.has_sky
+        self.nonlinear = [int(i) for i in model.box.free if i not in self.linear]
+
+        weighted = weights * anchor.residual
+        self._probe = model.renderer.probe(weighted, self._renderer)
+        node_weights = quadrature.gather(weights)
+        self._root = np.sqrt(node_weights).astype(np.float32)
+        # Only the sky reaches the pixels beyond the nodes.
+        self._outer_weight = max(weights.sum() - node_weights.sum(), 0) * model.has_sky
+        fixed = [*anchor.quasar[: 3 * self.shifting], *[np.ones_like(weights)] * model.has_sky]
+        images, overlaps = self.draw(anchor.point[None])
+        # The last row is the anchor's own model.
+        self._fixed = np.array([*(quadrature.pick(part) * self._root for part in fixed), 0 * node_weights])
+        self._fixed_overlaps = np.array([np.vdot(part, weighted) for part in fixed])
+        amplitudes = self.amplitudes(anchor.point[None])[0]
+        self._fixed[-1] = amplitudes @ np.concatenate([images[0], self._fixed[:-1]])
+        self._fixed_gram = self._fixed @ self._fixed.T
+        if model.has_sky:
+            outer = np.array([1, anchor.point[p.SKY]])
+            self._fixed_gram[-2:, -2:] += self._outer_weight * np.outer(outer, outer)
+        self.anchor_chi2 = anchor.chi2(weights)
+        overlap = amplitudes @ np.r_[overlaps[0], self._fixed_overlaps]
+        self._constant = self.anchor_chi2 + 2 * overlap + self._fixed_gram[-1, -1]
+
+    def draw(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The host, and a moving quasar, of each point: weighted values at the nodes, and Σ w r × each."""
+        sources = np.zeros((len(points), 1 + self.moving, 6))
+        sources[:, 0] = points[:, p.SOURCE]
+        if self.moving:
+            sources[:, 1, :2], sources[:, 1, p.INDEX] = points[:, p.QUASAR_POSITION], points[:, p.INDEX]
+        images, overlaps = self._renderer.draw(sources.reshape(-1, 6), self._probe)
+        images = images.reshape(*sources.shape[:2], -1)
+        images *= self._root
+        return images.astype(float), overlaps.reshape(sources.shape[:2])
+
+    def normal_equations(self, images: np.ndarray, overlaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The `gram` and `pull` of each row's drawn parts, followed by the fixed parts."""
+        count, drawn, _ = images.shape
+        size = drawn + len(self._fixed)
+        gram = np.empty((count, size, size))
+        gram[:, :drawn, :drawn] = np.vecdot(images[:, :, None], images[:, None])
+        cross = (images.reshape(count * drawn, -1) @ self._fixed.T).reshape(count, drawn, -1)
+        gram[:, :drawn, drawn:], gram[:, drawn:, :drawn] = cross, cross.transpose(0, 2, 1)
+        gram[:, drawn:, drawn:] = self._fixed_gram
+        pull = gram[:, -1, :-1].copy()
+        pull[:, :drawn] += overlaps
+        pull[:, drawn:] += self._fixed_overlaps
+        return gram[:, :-1, :-1].copy(), pull
+
+    def quadratic(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The `gram` and `pull` at each point's non-linear parameters."""
+        batch = max(1, _CACHE_PIXELS // len(self._root))
+        parts = [
+            self.normal_equations(*self.draw(points[i : i + batch])) for i in range(0, len(points), batch)
+        ]
+        return np.concatenate([gram for gram, _ in parts]), np.concatenate([pull for _, pull in parts])
+
+    def amplitudes(self, points: np.ndarray) -> np.ndarray:
+        amplitudes = points[:, self.linear]
+        if self.shifting:
+            amplitudes[:, 2:4] = amplitudes[:, 1:2] * (
+                amplitudes[:, 2:4] - self.anchor.point[p.QUASAR_POSITION]
+            )
+        return amplitudes
+
+    def with_amplitudes(self, points: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
+        points = points.copy()
+        points[:, self.linear] = amplitudes
+        if self.shifting:
+            points[:, p.QUASAR_POSITION] = (
+                self.anchor.point[p.QUASAR_POSITION] + amplitudes[:, 2:4] / amplitudes[:, 1:2]
+            )
+        return points
+
+    def chi2_of(self, gram: np.ndarray, pull: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
+        return self._constant + np.vecdot(amplitudes, np.vecdot(gram, amplitudes[:, None]) - 2 * pull)
+
+    def chi2(self, points: np.ndarray) -> np.ndarray:
+        return self.chi2_of(*self.quadratic(points), self.amplitudes(points))
+
+    def errors(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """This χ² less the exact one: the quadrature's part, and that of the quasar's shift."""
+        exact, shifted = np.empty((2, len(points)))
+        for i, (point, amplitudes) in enumerate(zip(points, self.amplitudes(points), strict=True)):
+            drawn = self.model.draw(point)
+            exact[i] = shifted[i] = drawn.chi2(self.weights)
+            if self.shifting:
+                linear = np.tensordot(amplitudes[1:4], self.anchor.quasar, 1)
+                residual = drawn.residual + amplitudes[1] * drawn.quasar[0] - linear
+                shifted[i] = np.vdot(residual * self.weights, residual)
+        return self.chi2(points) - shifted, shifted - exact

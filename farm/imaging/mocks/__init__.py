@@ -1,0 +1,1 @@
+"""The mock images of a `host-bias` campaign, and its settings."""

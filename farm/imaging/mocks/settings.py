@@ -1,0 +1,270 @@
+"""The job file of a `host-bias` campaign."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
+
+from farm.cosmology import Cosmology
+from farm.imaging.mocks.clumpy import ClumpyDiscs
+from farm.imaging.filters import BUILT_IN_FILTERS, FilterName, Sensitivity, built_in_sensitivity
+from farm.imaging.scene import SERSIC_INDEX_LIMITS, FitOptions, Priors
+from farm.inputs.tables.photometry import BUNDLED, LIMIT_ERROR_MAG, read_photometry
+from farm.job import JobSettings
+from farm.settings import InputPath, Range, Settings, resolve_path
+
+T = TypeVar("T")
+Method = Literal["default", "paper"]
+Truth = Literal["mag_truth", "mag_input"]
+Magnitude = Annotated[float, Field(ge=5, le=40)]
+
+
+def _form(value: Any) -> str:
+    return "[table]" if isinstance(value, Mapping) else "[list]" if isinstance(value, list) else "[one]"
+
+
+def _one_or_list(value: Any) -> str:
+    return "[list]" if isinstance(value, list) else "[one]"
+
+
+def _one_or_table(value: Any) -> str:
+    return "[table]" if isinstance(value, Mapping) else "[one]"
+
+
+_One = Annotated[T, Tag("[one]")]
+_List = Annotated[list[T], Field(min_length=1), Tag("[list]")]
+_Several = Annotated[_One[T] | _List[T], Discriminator(_one_or_list)]
+#: One value, a list from which each mock draws, or a table of either by filter.
+Choices = Annotated[
+    _One[T] | _List[T] | Annotated[dict[FilterName, _Several[T]], Tag("[table]")], Discriminator(_form)
+]
+_PerFilter = Annotated[_One[T] | Annotated[dict[FilterName, T], Tag("[table]")], Discriminator(_one_or_table)]
+
+
+def for_filter(choices: Any, filter_name: str) -> list[Any]:
+    """What a `Choices` setting lists for one filter, which may be nothing."""
+    chosen = choices.get(filter_name) if isinstance(choices, Mapping) else choices
+    return [] if chosen is None else chosen if isinstance(chosen, list) else [chosen]
+
+
+class Target(Settings):
+    """One quasar in one filter, and the host magnitude that was measured for it."""
+
+    name: str = Field(min_length=1, max_length=200, description="The quasar's name")
+    filter: FilterName = Field(description="NIRCam filter")
+    z: float = Field(gt=0, le=20, description="Redshift")
+    exposure_s: float = Field(ge=1, le=1e7, description="Exposure time, s")
+    quasar_mag: Magnitude = Field(description="AB magnitude of the quasar alone")
+    host_mag: Magnitude = Field(description="Measured AB magnitude of the host, or its limit")
+    host_mag_err: float | None = Field(None, ge=0, le=5, description="Its error; a limit needs none")
+    is_limit: bool = Field(False, description="The host was not detected, and is fainter than host_mag")
+    star_mag: Magnitude | None = Field(None, description="Replaces psf.star_mag for this target")
+    depth_njy: float | None = Field(None, gt=0, description="10σ depth of this exposure, nJy")
+    sky_rms_njy: float | None = Field(None, gt=0, description="Or the sky noise of one 0.031″ pixel, nJy")
+    mag_range: Range | None = Field(None, description="Input magnitudes; at least host_mag ± 2 by default")
+    sed_err: float | None = Field(None, gt=0, description="Error for farm fit-sed to use for host_mag")
+
+    @field_validator("name")
+    @classmethod
+    def _tidy(cls, name: str) -> str:
+        if not name.strip():
+            raise ValueError("give a name")
+        return " ".join(name.split())
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.host_mag_err is None and not self.is_limit:
+            raise ValueError("give host_mag_err, or set is_limit = true")
+        if self.depth_njy and self.sky_rms_njy:
+            raise ValueError("give depth_njy or sky_rms_njy, not both")
+        if self.mag_range and not 5 <= self.mag_range[0] <= self.mag_range[1] <= 40:
+            raise ValueError("mag_range holds AB magnitudes, between 5 and 40")
+        return self
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.filter}"
+
+    @property
+    def error(self) -> float:
+        return LIMIT_ERROR_MAG if self.host_mag_err is None else self.host_mag_err
+
+
+class PsfSettings(Settings):
+    """`sky`, `star` and `star_mag` each take one value, a list to draw from, or a table by filter."""
+
+    sky: Choices[InputPath] | None = Field(
+        None, description="FITS PSF that makes the images; the default is the built-in optical model"
+    )
+    star: Choices[InputPath] | None = Field(
+        None, description="FITS PSF that makes the star given to the fit; the default is the sky's"
+    )
+    star_mag: Choices[Magnitude] = Field(17.0, description="AB magnitude of that star")
+    pixel_scale_arcsec: _PerFilter[Annotated[float, Field(ge=0.001, le=0.15)]] | None = Field(
+        None, description="Spacing of the files' samples, if their headers lack it; may be by filter"
+    )
+    star_wavefront_nm: float = Field(
+        0, ge=0, le=500, description="Rms by which the star's wavefront differs from the built-in sky's, nm"
+    )
+    star_wavefronts: int = Field(8, ge=1, le=100, description="Number of such stars that mocks draw from")
+
+    @model_validator(mode="after")
+    def _perturbable(self) -> Self:
+        if self.star_wavefront_nm and (self.sky or self.star):
+            raise ValueError("star_wavefront_nm perturbs the built-in model, so it takes no sky or star file")
+        return self
+
+
+class SourceSettings(Settings):
+    """Where the galaxies come from: `stamps`, `particles`, or else the built-in `discs`."""
+
+    stamps: Choices[InputPath] | None = Field(
+        None, description="FITS file with a noiseless galaxy in each extension, a list, or a table by filter"
+    )
+    stamp_pixel_kpc: float | None = Field(
+        None, ge=0.001, le=5, description="Side of the stamps' pixels, if their headers lack it"
+    )
+    particles: InputPath | None = Field(None, description="SynthObs folder, or Illustris-style HDF5")
+    pick_by_mag: bool = Field(
+        True, description="Prefer stamps (in nJy) or particles that are near the wanted magnitude already"
+    )
+    discs: ClumpyDiscs = Field(ClumpyDiscs(), description="The built-in clumpy discs")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if bool(self.stamps) + bool(self.particles) + (self.discs != ClumpyDiscs()) > 1:
+            raise ValueError("give only one of stamps, particles and discs")
+        return self
+
+    def files(self) -> list[Path]:
+        """All that drawing a galaxy may read."""
+        bands = self.stamps if isinstance(self.stamps, dict) else [""]
+        return [path for band in bands for path in for_filter(self.stamps or self.particles, band)]
+
+
+class PriorSettings(Settings):
+    """The fit's uniform priors (Berger et al. §2.3)."""
+
+    host_mag: Range = Field(list(Priors.host_mag), description="Host magnitude")
+    quasar_mag_width: float = Field(1.0, gt=0, le=10, description="The quasar lies within ± this of its own")
+    semi_axis_arcsec: Range = Field(list(Priors.semi_axis_arcsec), description="Both half-light semi-axes")
+    max_offset_pixels: float = Field(Priors.max_offset_pixels, ge=1, le=20, description="Both centres, ±")
+
+    @model_validator(mode="after")
+    def _roomy(self) -> Self:
+        if not 5 <= self.host_mag[0] < self.host_mag[1] <= 40:
+            raise ValueError("host_mag needs two different magnitudes between 5 and 40")
+        if not 0.003 <= self.semi_axis_arcsec[0] < self.semi_axis_arcsec[1] <= 10:
+            raise ValueError("semi_axis_arcsec needs two different sizes between 0.003 and 10")
+        return self
+
+
+class HostBiasSettings(JobSettings):
+    """Mock quasar hosts, each fitted with and without its quasar (Berger et al.)."""
+
+    galaxies: int = Field(300, ge=1, le=10**6, description="For each target")
+    targets: list[Target] = Field(
+        min_length=1, description='Or targets = "table.csv", or "berger" for the paper\'s Table 1'
+    )
+    psf: PsfSettings = Field(PsfSettings(), description="The PSFs of the sky and of the star")
+    source: SourceSettings = Field(SourceSettings(), description="The galaxies")
+    filters: dict[FilterName, Sensitivity] = Field(
+        {}, description=f"Noise by filter; {', '.join(BUILT_IN_FILTERS)} are built in"
+    )
+    field_kpc: float = Field(25.0, gt=0, le=1000, description="Side of the images, proper kpc")
+    cosmology: Cosmology = Field(Cosmology(), description="Turns kpc into arcseconds")
+    sersic_index: float | Literal["free"] = Field(1.0, description='Of the fit: 0.3 to 8, or "free"')
+    fit_sky: bool = Field(False, description="Also fit a constant sky, as farm fit-host does")
+    sampler: Method = Field("default", description='"paper" is 128 walkers × 2000 steps, and far slower')
+    min_ess: float = Field(400.0, ge=50, le=1e5, description="Effective samples of each host magnitude")
+    priors: PriorSettings = Field(PriorSettings(), description="The fit's priors")
+    method: Method = Field("default", description='Of the correction; "paper" is Berger §3 as printed')
+    truth: Truth = Field(
+        "mag_truth", description='Correct to the fit without the quasar, or to the galaxy\'s "mag_input"'
+    )
+    min_galaxies: int = Field(50, ge=10, description="A target with fewer finished mocks gets no number")
+
+    @field_validator("targets", mode="before")
+    @classmethod
+    def _rows_of_table(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, list):
+            return value
+        if isinstance(value, Mapping) and isinstance(value.get("name"), str):
+            raise ValueError("write each target as [[targets]], with two pairs of brackets")
+        if isinstance(value, str | Path) and value not in BUNDLED:
+            value = resolve_path(value, info)
+        table = read_photometry(value, needs=("host_mag", "exposure_s", "quasar_mag"))
+        if table.skipped:
+            raise ValueError(
+                f"{', '.join(table.skipped[:5])} lack a filter, z, exposure_s, quasar_mag or host_mag; "
+                "fill them in or remove the rows"
+            )
+        return table.rows()
+
+    @field_validator("sersic_index", mode="before")
+    @classmethod
+    def _index_in_range(cls, value: Any) -> Any:
+        low, high = SERSIC_INDEX_LIMITS
+        if value != "free" and not (type(value) in (int, float) and low <= value <= high):
+            raise ValueError(f'give a number from {low:g} to {high:g}, or "free"')
+        return value
+
+    @model_validator(mode="after")
+    def _targets_are_covered(self) -> Self:
+        label, count = Counter(target.label for target in self.targets).most_common(1)[0]
+        if count > 1:
+            raise ValueError(f"the target {label} is listed {count} times; give each its own name")
+        for target in self.targets:
+            if target.filter not in (*BUILT_IN_FILTERS, *self.filters):
+                keys = ", ".join(Sensitivity.model_fields)
+                raise ValueError(f"{target.label}: add a table [filters.{target.filter}] with {keys}")
+            if not self.priors.host_mag[0] < target.host_mag < self.priors.host_mag[1]:
+                raise ValueError(
+                    f"{target.label}: host_mag = {target.host_mag:g} is outside the fit's prior; "
+                    f"widen priors.host_mag = {self.priors.host_mag}"
+                )
+            if isinstance(self.source.stamps, dict) and target.filter not in self.source.stamps:
+                raise ValueError(f"source.stamps has no file for {target.filter}; add one")
+        used = sorted({target.filter for target in self.targets})
+        for key in ("sky", "star"):
+            if len(used) > 1 and isinstance(getattr(self.psf, key), Path | list):
+                raise ValueError(
+                    f"one psf.{key} cannot serve {' and '.join(used)}; "
+                    f'give it by filter, as {key} = {{ {used[0]} = "…", {used[1]} = "…" }}'
+                )
+        return self
+
+    def sensitivity(self, target: Target) -> Sensitivity:
+        return self.filters.get(target.filter) or built_in_sensitivity(target.filter, target.exposure_s)
+
+    def star_mags(self, target: Target) -> list[float]:
+        listed = for_filter(target.star_mag or self.psf.star_mag, target.filter)
+        return listed or [PsfSettings().star_mag]
+
+    def mag_range(self, target: Target) -> tuple[float, float]:
+        """The input magnitudes: ±5σ, and more on the faint side, where the scatter is larger.
+
+        Beyond the fit's prior all hosts look alike, so that is entered only to make up ±2 mag.
+        """
+        if target.mag_range:
+            return target.mag_range[0], target.mag_range[1]
+        reach = 2.5 if target.is_limit else max(2, 5 * target.error)
+        mag, (brightest, faintest) = target.host_mag, self.priors.host_mag
+        low = min(mag - 2, max(mag - reach, brightest))
+        high = max(mag + 2, min(mag + reach + 0.5, faintest))
+        return round(low, 6), round(high, 6)
+
+    def fit_options(self, target: Target, quasar: bool) -> FitOptions:
+        given = self.priors
+        priors = Priors(
+            quasar_mag=(
+                target.quasar_mag - given.quasar_mag_width,
+                target.quasar_mag + given.quasar_mag_width,
+            ),
+            host_mag=(given.host_mag[0], given.host_mag[1]),
+            semi_axis_arcsec=(given.semi_axis_arcsec[0], given.semi_axis_arcsec[1]),
+            max_offset_pixels=given.max_offset_pixels,
+        )
+        return FitOptions(priors, quasar, self.fit_sky, self.sersic_index, self.sampler, self.min_ess)

@@ -1,0 +1,1 @@
+"""Users' images, noise maps and PSFs, and libraries of galaxies."""
