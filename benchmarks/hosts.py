@@ -15,7 +15,7 @@ from scipy import signal, special
 from benchmarks.harness import cpu_seconds, report
 from farm.imaging.job import HostBiasJob
 from farm.imaging.mocks.observatory import prepare_target
-from farm.imaging.scene import FitFlag
+from farm.imaging.scene import UNCONVERGED, has_flag
 from farm.seeds import make_cells
 from farm.settings import validate
 
@@ -64,7 +64,7 @@ def fit_seconds(name, target, prepared, **settings):
     job.compute(cells[:1])
     values = {}
     seconds = cpu_seconds(lambda: values.update(job.compute(cells))) / (2 * GALAXIES)
-    unconverged = np.count_nonzero(np.r_[values["flags"], values["flags_truth"]] & FitFlag.UNCONVERGED)
+    unconverged = np.count_nonzero(has_flag(np.r_[values["flags"], values["flags_truth"]], UNCONVERGED))
     report(f"{name}, one fit ({unconverged} of {2 * GALAXIES} unconverged)", 1e3 * seconds, "ms")
     return seconds
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from farm.imaging.correct import calibration
-from farm.imaging.scene import FitFlag
+from farm.imaging.scene import UNCONVERGED, has_flag
 from farm.job import DONE
 from farm.store import Store
 from validation.harness import arguments, campaign, write_table
@@ -81,7 +81,7 @@ def mismatch(args, reference_data):
         status, ess, flags = (
             np.concatenate([c[name].values for c in both]) for name in ("status", "ess", "flags")
         )
-        flagged = flags & FitFlag.UNCONVERGED.value > 0
+        flagged = has_flag(flags, UNCONVERGED)
         health.append(
             {
                 "target": label,

@@ -12,7 +12,7 @@ from farm.figures import save_figure
 from farm.imaging.mocks.settings import HostBiasSettings
 from farm.imaging.filters import PIXEL_ARCSEC
 from farm.imaging.mocks.optics import built_in_psf
-from farm.imaging.scene import FitFlag
+from farm.imaging.scene import UNCONVERGED, has_flag
 from farm.inputs.images.psf import read_psf
 from farm.imaging.report import star_figure
 from farm.settings import validate
@@ -49,7 +49,7 @@ def star_test(args):
         star_figure(validate(HostBiasSettings, store.settings), cube), args.out / "berger_figure6.png"
     )
     errors = (cube["mag_observed"] - cube["mag_truth"]).quantile([0.16, 0.5, 0.84], "galaxy").values.T
-    flagged = np.count_nonzero(cube["flags"].values & FitFlag.UNCONVERGED.value, axis=1)
+    flagged = np.count_nonzero(has_flag(cube["flags"].values, UNCONVERGED), axis=1)
     return [
         {"star": star, "observed − true": error, "unconverged": count}
         for star, error, count in zip(cube["star_mag"].values[:, 0], errors, flagged, strict=True)

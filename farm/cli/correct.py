@@ -1,15 +1,11 @@
 """`farm correct`: a measured host magnitude, corrected by a campaign's mocks."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from farm.cli.output import Json, show
-from farm.text import interval
-
-if TYPE_CHECKING:
-    from farm.imaging.correct.result import Correction
+from farm.cli.output import Json, show_result
 
 app = typer.Typer()
 
@@ -35,22 +31,4 @@ def correct(
     from farm.imaging.correct import correct
 
     result = correct(store, target, mag, err, is_limit=limit, method=method, truth=truth)
-    show(result.as_dict(), as_json, _describe(result))
-
-
-def _describe(result: "Correction") -> str:
-    from farm.imaging.correct.result import CATEGORIES
-
-    error = f"± {result.measured_err:g}"
-    lines = {
-        "target": result.target,
-        "measured": f"fainter than {result.measured:g}"
-        if result.is_limit
-        else f"{result.measured:g} {error}",
-        "corrected": f"fainter than {result.limit:.2f}",
-    }
-    if result.category != "D":
-        lines |= {"corrected": interval(result.corrected), "offset": f"{result.offset:+.2f}"}
-    lines["category"] = f"{result.category} ({CATEGORIES[result.category]})"
-    lines["mocks"] = f"{result.galaxies}, which scatter by {result.scatter:.2g} mag; {result.method} method"
-    return "\n".join(f"{name:10} {text}" for name, text in lines.items())
+    show_result(result, as_json)

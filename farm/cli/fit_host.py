@@ -1,36 +1,17 @@
 """`farm fit-host`."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from farm.cli.output import Json, option, show
+from farm.cli.output import Json, Overrides, Preset, changes, option, show
 from farm.errors import InputError
-from farm.text import interval
-
-if TYPE_CHECKING:
-    from farm.imaging.observed.result import HostFit
 
 app = typer.Typer()
 
 _FITS, _FIGURES = (".fits", ".fit"), (".png", ".pdf", ".svg")
-_FAILURES = {
-    "delta_chi2": "it gains too little over a point source alone",
-    "mismatch": "an error of the PSF explains the image nearly as well",
-    "size": "it is too narrow to tell from the quasar",
-}
-_ADVICE = {
-    "psf_mismatch": "the residuals follow the quasar; try other PSFs (a bright, uneven host also does this)",
-    "psfs_disagree": "the host is detected with some of the PSFs only",
-    "psf_sky": "a PSF's edge is not empty, which biases the magnitudes; mend its sky, or cut it wider",
-    "off_centre": "the source is far from the image's middle; check its position",
-    "noise_unmeasured": "too little empty sky to measure it; raise --size or give --noise-factor",
-    "errors_too_large": "the sky is far quieter than its errors; for relative weights give --noise-factor",
-    "unconverged": "too few effective samples, even after running longer",
-    "size_at_limit": "the size is piled against its prior; see --size-range",
-    "centre_at_limit": "a centre is piled against its prior; see --max-offset",
-}
 
 
 @app.command("fit-host")
@@ -55,7 +36,7 @@ def fit_host(
     psf_weight: Annotated[
         list[str] | None, option("FILE", "The PSF star's 1/σ²; one for each --psf.")
     ] = None,
-    sersic_index: Annotated[str, option("N|free", "From 0.3 to 8, or free. Default: 1.")] = "1",
+    sersic_index: Annotated[str | None, option("N|free", "From 0.3 to 8, or free. Default: 1.")] = None,
     no_quasar: Annotated[bool, option("", "Fit a galaxy alone.", "--no-quasar")] = False,
     xy: Annotated[tuple[float, float] | None, option("X Y", "The target's pixel, counted from 1.")] = None,
     radec: Annotated[tuple[str, str] | None, option("RA DEC", "In degrees, or h:m:s d:m:s.")] = None,
@@ -71,8 +52,8 @@ def fit_host(
     noise_factor: Annotated[
         float | None, option("F", "Multiply the errors by this. Default: measured in empty apertures.")
     ] = None,
-    min_ess: Annotated[float, option("N", "Effective samples of the host magnitude. Default: 1000.")] = 1000,
-    seed: Annotated[int, option("N", "Of the sampler. Default: 0.")] = 0,
+    min_ess: Annotated[float | None, option("N", "Effective samples of the host. Default: 400.")] = None,
+    seed: Annotated[int | None, option("N", "Of the sampler. Default: 0.")] = None,
     chain: Annotated[Path | None, option("FILE", "Write the draws (.csv, .ecsv, .fits).")] = None,
     model: Annotated[Path | None, option("FILE", "Write the best model and its parts (.fits).")] = None,
     residual: Annotated[Path | None, option("FILE", "Write the residual, errors and mask (.fits).")] = None,
@@ -84,21 +65,21 @@ def fit_host(
     z: Annotated[float | None, option("Z", "The entry's redshift.", "--z")] = None,
     filter: Annotated[str | None, option("NAME", "The entry's filter. Default: from the header.")] = None,
     exposure: Annotated[float | None, option("SECONDS", "The entry's. Default: from the header.")] = None,
+    preset: Preset = None,
+    assignments: Overrides = None,
     as_json: Json = False,
 ) -> None:
     """Fit a quasar and its host galaxy in a real image."""
     if (target is None) != (z is None):
         raise InputError("the [[targets]] entry needs both --target NAME and --z")
-    try:
-        index: Any = "free" if sersic_index.lower() == "free" else float(sersic_index)
-    except ValueError:
-        raise InputError(f"--sersic-index is {sersic_index!r}; give a number or free") from None
+    index: Any = sersic_index and sersic_index.lower()
+    with suppress(TypeError, ValueError):  # the settings refuse any word but "free"
+        index = float(index)
     inputs = [image, error, weight, mask, *psf, *(psf_error or []), *(psf_weight or [])]
     _check_outputs(inputs, chain, [model, residual], [figure, corner])
 
     from farm.imaging.observed import export
     from farm.imaging.observed.fit_host import fit_host
-    from farm.imaging.scene import Priors
     from farm.inputs.images.stamp import read_header
 
     if target is not None and z is not None:
@@ -120,15 +101,17 @@ def fit_host(
         psf_error=psf_error,
         psf_weight=psf_weight,
         sersic_index=index,
-        quasar=not no_quasar,
-        size_range=size_range or Priors.semi_axis_arcsec,
+        quasar=False if no_quasar else None,
+        size_range=size_range,
         max_offset=max_offset,
         mask_neighbours=not keep_neighbours,
         noise_factor=noise_factor,
         min_ess=min_ess,
         seed=seed,
+        preset=preset,
+        overrides=changes(assignments),
     )
-    summary, text = fit.summary(), _describe(fit)
+    summary, text = fit.summary(), str(fit)
     if target is not None and z is not None:
         summary["targets_entry"] = export.targets_entry(fit, target, z, filter, exposure)
         # As comments, so that the whole output can be appended to a job file.
@@ -159,41 +142,3 @@ def _check_outputs(
         paths += [check_output_path(path, suffixes, files) for path in group if path]
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("two outputs have the same name; give each its own")
-
-
-def _describe(fit: "HostFit") -> str:
-    if fit.host_mag_limit is None:
-        rows = [
-            ("host", "detected"),
-            ("host_mag", interval(fit.host_mag, 3)),
-            ("r_eff_arcsec", interval(fit.r_eff_arcsec, 4)),
-            ("axis_ratio", interval(fit.axis_ratio, 3)),
-            ("position_angle", f"{interval(fit.position_angle, 1)} degrees anticlockwise from up"),
-            ("sersic_index", interval(fit.sersic_index).replace("+0.00 -0.00", "(fixed)")),
-            ("host pixel", f"{fit.host_x[1]:.2f}, {fit.host_y[1]:.2f}"),
-        ]
-    else:
-        reasons = "; ".join(f"{test} ({_FAILURES[test]})" for test in fit.failed_tests)
-        rows = [("host", "not detected"), ("failed", reasons), ("host_mag", f"> {fit.host_mag_limit:.2f}")]
-    gains = f"{fit.delta_chi2:.1f}"
-    if fit.quasar_mag and fit.quasar_x and fit.quasar_y:
-        rows.append(("quasar_mag", interval(fit.quasar_mag, 3)))
-        rows.append(("quasar pixel", f"{fit.quasar_x[1]:.2f}, {fit.quasar_y[1]:.2f}"))
-        gains += f"; a PSF error of {fit.mismatch_fraction:.1%} gains {fit.mismatch_gain:.1f}"
-    rows += [
-        ("delta_chi2", gains),
-        ("chi2", f"{fit.chi2:.1f} for {fit.pixels} pixels; {fit.neighbour_pixels} masked as neighbours"),
-        ("ess", f"{fit.ess:.0f}"),
-        ("stamp", "{}[{}:{},{}:{}]".format(fit.stamp.label, *fit.section)),
-        ("zeropoint", f"{fit.zeropoint:.4f} AB, from {fit.origins['zeropoint']}"),
-        ("pixel scale", f"{fit.pixel_scale_arcsec:.5g} arcsec, from {fit.origins['pixel_scale']}"),
-        ("noise", fit.origins["noise"]),
-        ("noise_factor", f"{fit.noise_factor:.3g} (empty apertures give {fit.noise_ratio:.3g})"),
-    ]
-    for psf in fit.psfs:
-        noise = "with its noise" if psf["has_noise"] else "taken as noiseless"
-        alone = f"; alone, {interval(psf['host_mag'], 3)} mag with chi2 {psf['chi2']:.1f}"
-        text = f"{psf['origin']}: samples of {psf['pixel_scale_arcsec']:.5g} arcsec, {noise}"
-        rows.append(("psf", text + alone * (len(fit.psfs) > 1)))
-    rows += [("flag", f"{flag}: {_ADVICE[flag]}" if flag in _ADVICE else flag) for flag in fit.flags]
-    return "\n".join(f"{name:<16}{value}" for name, value in rows)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -19,6 +19,8 @@ from farm.settings import fingerprint
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
+
+    from farm.figures import Part
 
 
 class HostBiasJob(Job[HostBiasSettings]):
@@ -117,6 +119,11 @@ class HostBiasJob(Job[HostBiasSettings]):
         from farm.imaging.correct.reduction import summary_rows
 
         return summary_rows(reductions["magnitudes"])
+
+    def report(self, results: Results) -> Iterable[Part]:
+        from farm.imaging.report import report_parts
+
+        return report_parts(self, results)
 
     def draw(self, cell: Cells, figure: Figure) -> None:
         from farm.imaging.mocks.panels import draw_panels

@@ -14,13 +14,10 @@ from matplotlib.ticker import MaxNLocator
 from farm.figures import Plot, Table, styled_figure
 from farm.imaging.mocks.settings import HostBiasSettings, Target
 from farm.imaging.correct.calibrator import Calibration
-from farm.imaging.job import HostBiasJob
 from farm.imaging.correct.reduction import read_corrections, summary_rows
 from farm.imaging.correct.result import CATEGORIES, Correction
-from farm.imaging.scene import FitFlag
-from farm.job import DONE
-from farm.settings import validate
-from farm.store import Store
+from farm.imaging.scene import FIT_FLAGS, has_flag
+from farm.job import DONE, Job, Results
 
 #: Targets in one figure, and in all figures; the tables hold every target.
 PANELS, MAX_DRAWN = 12, 96
@@ -29,8 +26,8 @@ _BLUE, _ORANGE, _GREY = "#0072B2", "#D55E00", "0.55"
 _CATEGORY_COLOURS = {"A": _BLUE, "B": _ORANGE, "C": "#009E73", "D": "0.35"}
 
 
-def sections(store: Store) -> Iterator[Plot | Table]:
-    job = HostBiasJob(validate(HostBiasSettings, store.settings), store.prepared())
+def report_parts(job: Job[HostBiasSettings], store: Results) -> Iterator[Plot | Table]:
+    """The plots and tables of a campaign, finished or not."""
     settings, cube, magnitudes = job.settings, store.dataset(), job.reduce(store)["magnitudes"]
     results = read_corrections(magnitudes)
     categories = "; ".join(f"{letter}: {meaning}" for letter, meaning in CATEGORIES.items())
@@ -197,7 +194,7 @@ def star_figure(settings: HostBiasSettings, cube: xr.Dataset) -> Figure | None:
     return None
 
 
-def _example(job: HostBiasJob, store: Store, cube: xr.Dataset, targets: dict[str, Target]) -> Iterator[Plot]:
+def _example(job: Job[HostBiasSettings], store: Results, cube: xr.Dataset, targets: dict[str, Target]) -> Iterator[Plot]:
     """The finished mock that is most like the measured host, of the first target that has one."""
     source = job.settings.source
     if not all(path.exists() for path in source.files()):  # a store away from its stamps cannot draw them
@@ -214,5 +211,5 @@ def _example(job: HostBiasJob, store: Store, cube: xr.Dataset, targets: dict[str
 def _flag_counts(label: str, cube: xr.Dataset) -> dict[str, Any]:
     cells = cube.sel(target=label)
     flags = cells["flags"].values[cells["status"].values == DONE]
-    counts = {flag.names()[0].replace("_", " "): np.count_nonzero(flags & flag.value) for flag in FitFlag}
+    counts = {flag.replace("_", " "): np.count_nonzero(has_flag(flags, flag)) for flag in FIT_FLAGS}
     return {"target": label, "mocks": len(flags), **counts}

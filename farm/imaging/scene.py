@@ -5,30 +5,54 @@ Angles are in degrees, anticlockwise from up (+y), in [0, 180).
 """
 
 from dataclasses import dataclass, field
-from enum import IntFlag
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+
+from farm.inference.flag import Flag
+from farm.inference.posterior import Posterior, Quantity
+from farm.inference.result import Fit
+from farm.settings import Range, Settings
+from farm.text import interval
 
 #: The AB magnitude of 1 nJy.
 NJY_ZEROPOINT = 31.4
 #: The Sérsic indices that the renderer is accurate for.
 SERSIC_INDEX_LIMITS = (0.3, 8.0)
-#: The columns of a posterior. `r_eff_arcsec` and `r_minor_arcsec` are the half-light semi-axes.
-PARAMETERS = (
-    "host_mag",
-    "host_x",
-    "host_y",
-    "r_eff_arcsec",
-    "r_minor_arcsec",
-    "axis_ratio",
-    "position_angle",
-    "sersic_index",
-    "quasar_mag",
-    "quasar_x",
-    "quasar_y",
-    "sky",
-)
+#: The paper's prior on the host's magnitude.
+HOST_MAG_PRIOR = (20.0, 30.0)
+#: The paper's prior on the centres, three pixels of 0.031″.
+OFFSET_PIXELS, OFFSET_ARCSEC = 3.0, 0.093
+#: The columns of a posterior.
+QUANTITIES = {
+    "host_mag": Quantity("mag", "host magnitude"),
+    "host_x": Quantity("pixel", "host's column"),
+    "host_y": Quantity("pixel", "host's row"),
+    "r_eff_arcsec": Quantity("arcsec", "half-light semi-major axis"),
+    "r_minor_arcsec": Quantity("arcsec", "half-light semi-minor axis"),
+    "axis_ratio": Quantity("1", "axis ratio"),
+    "position_angle": Quantity("degree", "position angle, anticlockwise from up"),
+    "sersic_index": Quantity("1", "Sérsic index"),
+    "quasar_mag": Quantity("mag", "quasar magnitude"),
+    "quasar_x": Quantity("pixel", "quasar's column"),
+    "quasar_y": Quantity("pixel", "quasar's row"),
+    "sky": Quantity("the image's", "sky of one pixel"),
+}
+
+UNCONVERGED = Flag("unconverged", "too few effective samples, even after running longer; do not use the errors")
+HOST_MAG_AT_LIMIT = Flag("host_mag_at_limit", "the host's magnitude is piled against priors.host_mag")
+SIZE_AT_LIMIT = Flag("size_at_limit", "the size is piled against its prior; see --size-range")
+CENTRE_AT_LIMIT = Flag("centre_at_limit", "a centre is piled against its prior; see --max-offset")
+INDEX_AT_LIMIT = Flag("index_at_limit", "the index is piled against priors.sersic_index")
+QUASAR_AT_LIMIT = Flag("quasar_at_limit", "the quasar's magnitude or position is piled against its prior")
+#: In the order of their bits in a cube.
+FIT_FLAGS = (UNCONVERGED, HOST_MAG_AT_LIMIT, SIZE_AT_LIMIT, CENTRE_AT_LIMIT, INDEX_AT_LIMIT, QUASAR_AT_LIMIT)
+
+
+def has_flag(bits: np.ndarray, flag: Flag) -> np.ndarray:
+    """Which of a cube's `flags` hold one of `FIT_FLAGS`."""
+    return bits & (1 << FIT_FLAGS.index(flag)) > 0
 
 
 @dataclass(frozen=True)
@@ -63,52 +87,81 @@ class Scene:
     centre: tuple[float, float] | None = None
 
 
-@dataclass(frozen=True)
-class Priors:
-    """Uniform priors (Berger et al. §2.3). Both semi-axes are uniform, with minor ≤ major."""
+def _within(low: float, high: float) -> AfterValidator:
+    def check(pair: list[float]) -> list[float]:
+        if not low <= pair[0] < pair[1] <= high:
+            raise ValueError(f"give two different values between {low:g} and {high:g}")
+        return pair
 
-    #: The paper's is the known magnitude ± 1. The default runs from 1 mag brighter than the hostless
-    #: fit to 5 mag fainter, for a quasar whose magnitude is not known.
-    quasar_mag: tuple[float, float] | None = None
-    host_mag: tuple[float, float] = (20.0, 30.0)
-    #: 1 to 21 pixels of 0.031″.
-    semi_axis_arcsec: tuple[float, float] = (0.031, 0.651)
-    #: How far each centre may lie from the scene's, in x and in y.
-    max_offset_pixels: float = 3.0
-    #: Used when the index is free.
-    sersic_index: tuple[float, float] = SERSIC_INDEX_LIMITS
+    return AfterValidator(check)
 
 
-@dataclass(frozen=True)
-class FitOptions:
-    """The model and the sampler."""
-
-    priors: Priors = field(default_factory=Priors)
-    quasar: bool = True
-    #: Fit a constant sky, under a flat prior.
-    sky: bool = False
-    sersic_index: float | Literal["free"] = 1.0
-    #: "paper" is 128 walkers × 2000 stretch moves on the same likelihood.
-    sampler: Literal["default", "paper"] = "default"
-    #: Effective samples of the host's magnitude. The sampler runs on until it has them, or flags the fit.
-    min_ess: float = 400.0
+_Pair = Annotated[Range, BeforeValidator(lambda value: list(value) if isinstance(value, tuple) else value)]
 
 
-class FitFlag(IntFlag):
-    """What makes a fit doubtful."""
+class Priors(Settings):
+    """The host fit's uniform priors (Berger et al. §2.3). Each range is `[low, high]`."""
 
-    #: Too few effective samples, even after running longer, or a likelihood that failed its check.
-    UNCONVERGED = 1
-    #: The posterior is piled against an edge of the prior on that quantity.
-    HOST_MAG_AT_LIMIT = 2
-    SIZE_AT_LIMIT = 4
-    CENTRE_AT_LIMIT = 8
-    INDEX_AT_LIMIT = 16
-    QUASAR_AT_LIMIT = 32
+    host_mag: Annotated[_Pair, _within(-30, 60)] | None = Field(
+        None, description="Host magnitude; by default 20 to 30, widened for a source beyond that"
+    )
+    quasar_mag: Annotated[_Pair, _within(-30, 60)] | None = Field(
+        None, description="Quasar magnitude; by default from 1 brighter to 5 fainter than the hostless fit"
+    )
+    quasar_mag_width: float | None = Field(
+        None, gt=0, le=10, description="Or ± this about a mock's true magnitude, or the hostless fit's"
+    )
+    semi_axis_arcsec: Annotated[_Pair, _within(1e-3, 100)] = Field(
+        [0.031, 0.651], description="Both half-light semi-axes, with minor ≤ major"
+    )
+    max_offset_pixels: float | None = Field(
+        None, gt=0, le=1000, description="Both centres, ±; by default 0.093″ and at least 3 pixels"
+    )
+    max_offset_arcsec: float | None = Field(None, ge=1e-3, le=10, description="Replaces max_offset_pixels")
+    sersic_index: Annotated[_Pair, _within(*SERSIC_INDEX_LIMITS)] = Field(
+        list(SERSIC_INDEX_LIMITS), description="The index, when it is free"
+    )
 
-    def names(self) -> list[str]:
-        """The flags that are set, in lower case."""
-        return [str(flag.name).lower() for flag in self]
+    def offset_pixels(self, pixel_scale_arcsec: float) -> float:
+        """How far each centre may lie from the scene's, in x and in y."""
+        if self.max_offset_arcsec:
+            return self.max_offset_arcsec / pixel_scale_arcsec
+        return self.max_offset_pixels or max(OFFSET_ARCSEC / pixel_scale_arcsec, OFFSET_PIXELS)
+
+
+class ModelSettings(Settings):
+    """The model and the sampler, for `fit_scene`, `farm fit-host` and `host-bias` jobs alike."""
+
+    sersic_index: float | Literal["free"] = Field(1.0, description='Of the fit: 0.3 to 8, or "free"')
+    fit_sky: bool = Field(True, description="Also fit a constant sky")
+    sampler: Literal["default", "paper"] = Field(
+        "default", description='"paper" is 128 walkers × 2000 steps, and far slower'
+    )
+    min_ess: float = Field(400.0, ge=50, le=1e5, description="Effective samples of the host's magnitude")
+    priors: Priors = Field(Priors(), description="The fit's priors")
+
+    @field_validator("sersic_index", mode="before")
+    @classmethod
+    def _index_in_range(cls, value: Any) -> Any:
+        low, high = SERSIC_INDEX_LIMITS
+        is_number = isinstance(value, int | float) and not isinstance(value, bool)
+        if value != "free" and not (is_number and low <= value <= high):
+            raise ValueError(f'give a number from {low:g} to {high:g}, or "free"')
+        return value
+
+    def options(self, quasar: bool = True, **priors: Any) -> "FitOptions":
+        """These settings for `fit_scene`, with or without a quasar, and with some priors replaced."""
+        shared = {name: getattr(self, name) for name in ModelSettings.model_fields}
+        return FitOptions(**shared | {"priors": self.priors.model_copy(update=priors)}, quasar=quasar)
+
+
+class FitOptions(ModelSettings):
+    """What `fit_scene` takes: `FitOptions(Priors(...), sersic_index=2)`. It fits no sky unless `sky`."""
+
+    quasar: bool = Field(True, description="Fit a point source as well as the galaxy")
+
+    def __init__(self, priors: Priors | None = None, sky: bool = False, **settings: Any) -> None:
+        super().__init__(**{"priors": priors or Priors(), "fit_sky": sky, **settings})
 
 
 @dataclass(frozen=True)
@@ -124,34 +177,50 @@ class PointSourceFit:
     chi2: float
 
 
-@dataclass(frozen=True)
-class SceneFit:
-    """A posterior and the best fit within it."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SceneFit(Fit):
+    """A posterior and the best fit within it. Images are in the scene's unit.
 
-    #: Equally weighted draws, by the names in `PARAMETERS`. The quasar's and the sky's are absent when
-    #: they are not fitted; a fixed index is repeated. Angles are unwrapped to within 90° of their circular
-    #: mean, so that their percentiles mean something, and may therefore leave [0, 180).
-    samples: dict[str, np.ndarray]
-    #: The 16th, 50th and 84th percentiles of each.
-    percentiles: dict[str, np.ndarray]
-    #: The parameters of the best fit, and its parts as the detector sees them.
+    Attributes:
+        posterior: The draws of `QUANTITIES`. The quasar's and the sky's are absent when they are not fitted;
+            a fixed index is repeated. Angles lie within 90° of their circular mean, so may leave [0, 180).
+        best: The parameters of the best fit; `quasar_image` and `host_image` are its parts.
+        variance: The scene's plus the PSF star's noise, and infinite where masked.
+        chi2: Of the best fit, over the `pixels` that are not masked.
+        ess: Effective samples of the host's magnitude.
+        hostless: The fit without a host and with the same `variance`. Without a quasar it is the sky alone.
+    """
+
+    quantities = QUANTITIES
+
     best: dict[str, float]
-    quasar_image: np.ndarray
-    host_image: np.ndarray
-    sky: float
-    #: The variance used: the scene's plus the PSF star's noise, and infinite where masked.
-    variance: np.ndarray
+    quasar_image: np.ndarray = field(repr=False)
+    host_image: np.ndarray = field(repr=False)
+    variance: np.ndarray = field(repr=False)
     chi2: float
-    #: The number of pixels that are not masked.
     pixels: int
-    #: Effective samples of the host's magnitude.
     ess: float
-    flags: FitFlag
-    #: Fitted with the same `variance`, so that `hostless.chi2 - chi2` is the host's Δχ². Without a quasar
-    #: its flux is zero, and it is the sky alone.
-    hostless: PointSourceFit
+    hostless: PointSourceFit = field(repr=False)
+
+    @property
+    def samples(self) -> Posterior:
+        """The equally weighted draws, by name."""
+        return self.posterior
+
+    @property
+    def percentiles(self) -> dict[str, np.ndarray]:
+        """`[p16, p50, p84]` by name."""
+        return self.posterior.percentiles
+
+    @property
+    def sky_level(self) -> float:
+        """The best fit's sky in one pixel."""
+        return self.best.get("sky", 0.0)
 
     @property
     def model_image(self) -> np.ndarray:
         """The whole of the best fit."""
-        return self.quasar_image + self.host_image + self.sky
+        return self.quasar_image + self.host_image + self.sky_level
+
+    def answer(self) -> str:
+        return f"The Sérsic component has {interval(self['host_mag'], 3)} mag."

@@ -10,7 +10,7 @@ import farm
 from farm import InputError
 from farm.figures import Plot, save_figure
 from farm.imaging.correct import corrections
-from farm.imaging.report import sections
+from farm.kinds import stored_job
 from farm.store import Store
 from farm.testing import check_job
 from tests.command import farm_command, farm_json, refusal
@@ -145,7 +145,7 @@ def test_a_campaign_on_stamps(psf, tmp_path):
 
 def drawn(store, folder):
     names = []
-    for section in sections(Store.open(store)):
+    for section in stored_job(Store.open(store)).report(Store.open(store)):
         if isinstance(section, Plot):
             save_figure(section.figure, folder / f"{section.name}.svg")
             names.append(section.name)

@@ -73,7 +73,14 @@ class Calibration:
         """The correction of one measurement, or a message saying why there is none."""
         target, paper = self.target, self.settings.method == "paper"
         result = Correction(
-            target.name, target.filter, target.z, mag, error, is_limit, self.settings.method, len(self.truth)
+            name=target.name,
+            filter=target.filter,
+            z=target.z,
+            measured=mag,
+            measured_err=error,
+            is_limit=is_limit,
+            method=self.settings.method,
+            galaxies=len(self.truth),
         )
         if message := self.shortage() or self._beyond_the_mocks(mag):
             return replace(result, message=message)

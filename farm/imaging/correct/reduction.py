@@ -9,7 +9,7 @@ import numpy as np
 from farm.imaging.mocks.settings import HostBiasSettings
 from farm.imaging.correct.calibrator import GRID_STEP_MAG, Calibration
 from farm.imaging.correct.result import Correction
-from farm.imaging.scene import FitFlag
+from farm.imaging.scene import UNCONVERGED, has_flag
 from farm.inference.posterior import QUANTILES
 from farm.job import FAILED, PENDING
 from farm.magnitude_posterior import stored_posteriors
@@ -91,7 +91,7 @@ def _counts(calibration: Calibration, cells: xr.Dataset) -> dict[str, Any]:
         "mock_bias": float(np.median(errors)) if errors.size else np.nan,
         "pending": np.count_nonzero(status == PENDING),
         "failed": np.count_nonzero(status == FAILED),
-        "unconverged": np.count_nonzero(flags & FitFlag.UNCONVERGED.value),
+        "unconverged": np.count_nonzero(has_flag(flags, UNCONVERGED)),
     }
 
 

@@ -1,11 +1,14 @@
 """A host's corrected magnitude, in the form that downstream fitters take."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from farm.errors import InputError
+from farm.inference.result import Result
 from farm.magnitude_posterior import MagnitudePosterior
+from farm.text import interval
 
 #: Berger et al. §4.2.
 CATEGORIES = {
@@ -16,12 +19,18 @@ CATEGORIES = {
 }
 
 
-@dataclass(frozen=True)
-class Correction:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Correction(Result):
     """One measurement and what the mocks make of it.
 
-    Without a `posterior` there is no number, and `message` says what to run. In category D only
-    `limit` may be quoted: the host is fainter than that.
+    Attributes:
+        name: The quasar's; with `filter` it makes the `target`, which is at redshift `z`.
+        measured: The AB magnitude that was corrected, with `measured_err`, or a limit if `is_limit`.
+        method: "default" or "paper".
+        galaxies: How many mocks it rests on.
+        posterior: Of the true magnitude. Without one there is no number, and `message` says what to run.
+        category: One of `CATEGORIES`. In D only `limit` may be quoted: the host is fainter than that.
+        scatter: Of the mocks that come out at the measured magnitude, mag.
     """
 
     name: str
@@ -32,7 +41,7 @@ class Correction:
     is_limit: bool
     method: str
     galaxies: int
-    posterior: MagnitudePosterior | None = None
+    posterior: MagnitudePosterior | None = field(default=None, repr=False)
     category: str = ""
     limit: float = math.nan
     scatter: float = math.nan
@@ -40,6 +49,7 @@ class Correction:
 
     @property
     def target(self) -> str:
+        """The name and the filter."""
         return f"{self.name} {self.filter}"
 
     @property
@@ -53,11 +63,30 @@ class Correction:
         return self.measured - self.corrected[1]
 
     def require_posterior(self) -> MagnitudePosterior:
+        """The posterior, or an `InputError` that says why there is none."""
         if self.posterior is None:
             raise InputError(f"{self.target}: {self.message}")
         return self.posterior
 
-    def as_dict(self) -> dict[str, Any]:
-        """Everything but the density, as JSON values."""
-        names = "target measured measured_err is_limit corrected limit offset category scatter galaxies"
-        return {name: getattr(self, name) for name in (*names.split(), "method")}
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints: everything but the density."""
+        return {"target": self.target, "corrected": self.corrected, "offset": self.offset} | super().summary()
+
+    def answer(self) -> str:
+        if self.posterior is None:
+            return f"{self.target} cannot be corrected: {self.message}."
+        if self.category == "D":
+            return f"The host of {self.target} is fainter than {self.limit:.2f} mag."
+        return f"The host of {self.target} has a corrected magnitude of {interval(self.corrected)}."
+
+    def details(self) -> Iterator[tuple[str, str]]:
+        if self.is_limit:
+            yield "measured", f"fainter than {self.measured:g}"
+        else:
+            yield "measured", f"{self.measured:g} ± {self.measured_err:g}"
+        if self.posterior is None:
+            return
+        if self.category != "D":
+            yield "offset", f"{self.offset:+.2f}"
+        yield "category", f"{self.category} ({CATEGORIES[self.category]})"
+        yield "mocks", f"{self.galaxies}, which scatter by {self.scatter:.2g} mag; {self.method} method"

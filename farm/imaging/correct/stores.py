@@ -1,6 +1,7 @@
 """Corrected host magnitudes from a finished `host-bias` store."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 from farm.errors import InputError
@@ -8,6 +9,7 @@ from farm.imaging.mocks.settings import HostBiasSettings, Target
 from farm.imaging.correct.calibrator import Calibration
 from farm.imaging.correct.reduction import read_corrections
 from farm.imaging.correct.result import Correction
+from farm.inference.provenance import Provenance
 from farm.inputs.tables.photometry import LIMIT_ERROR_MAG
 from farm.magnitude_posterior import find_target
 from farm.settings import validate
@@ -26,8 +28,17 @@ def correct(
 ) -> Correction:
     """Correct the measurement `mag` ± `err` with the mocks of a `target`, such as `"J2236+0032 F356W"`.
 
-    Without `mag` it is the target's own measurement, and a store with one target needs no `target`.
-    `method` and `truth` default to the store's. Raises `InputError` if the mocks cannot give a number.
+    Args:
+        store: A finished `host-bias` store, or its path.
+        target: Whose mocks to use. A store with one target needs none.
+        mag: An AB magnitude; by default the target's own measurement.
+        err: Its error, mag.
+        is_limit: The host is fainter than `mag`.
+        method: "default" or "paper"; by default the store's.
+        truth: "mag_truth" or "mag_input"; by default the store's.
+
+    Raises:
+        InputError: If the mocks cannot give a number.
     """
     if mag is not None and not math.isfinite(mag):
         raise InputError(f"mag = {mag}: give an AB magnitude")
@@ -35,13 +46,14 @@ def correct(
         raise InputError(f"err = {err}: give an error from 0 to 5 mag")
     if mag is not None and err is None and not is_limit:
         raise InputError("give the measurement's error (--err, which may be 0), or call it a limit (--limit)")
+    store = _opened(store)
     mocks = calibration(store, target, method=method, truth=truth)
     if mag is None:
         mag, is_limit = mocks.target.host_mag, is_limit or mocks.target.is_limit
         err = mocks.target.error if err is None else err
     result = mocks.correct(float(mag), LIMIT_ERROR_MAG if err is None else float(err), is_limit)
     result.require_posterior()
-    return result
+    return replace(result, provenance=Provenance(mocks.settings, [store.as_input("store")]))
 
 
 def calibration(

@@ -40,6 +40,11 @@ class Pixels:
         self.rows, self.columns = np.arange(len(image)) - centre[1], np.arange(image.shape[1]) - centre[0]
         self.psf = PointSpread(scene.psf)
 
+    def total_flux(self) -> float:
+        """Roughly all the light above the sky, and at least ten times a pixel's noise."""
+        light = np.abs(self.image[self.good] - np.median(self.image[self.good]))
+        return max(float(light[light**2 > 9 * self.variance[self.good]].sum()), 10.0)
+
 
 @dataclass(frozen=True)
 class Drawn:

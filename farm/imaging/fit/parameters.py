@@ -1,11 +1,12 @@
 """The fit's parameters as one vector, their priors as a box, and their translation for users."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from farm.errors import InputError
-from farm.imaging.scene import PARAMETERS, SERSIC_INDEX_LIMITS, FitFlag, FitOptions
+from farm.imaging import scene
+from farm.inference.flag import Flags
 
 # Lengths are in pixels from the scene's centre, and the angle in radians. The first six make a source.
 X, Y, A, B, ANGLE, INDEX, QUASAR_X, QUASAR_Y, HOST_FLUX, QUASAR_FLUX, SKY = range(11)
@@ -27,7 +28,7 @@ class Frame:
     flux_unit: float
     zeropoint: float
 
-    def fluxes(self, magnitudes: tuple[float, float]) -> np.ndarray:
+    def fluxes(self, magnitudes: Sequence[float]) -> np.ndarray:
         """A range of magnitudes as an ascending range of fluxes."""
         return 10 ** (0.4 * (self.zeropoint - np.array(magnitudes[::-1])))
 
@@ -69,36 +70,27 @@ class Box:
         return point
 
 
-def check_options(options: FitOptions) -> None:
-    """Refuse priors that hold nothing, and indices that cannot be drawn."""
+def prior_box(options: scene.FitOptions, frame: Frame, hostless_flux: float, total_flux: float) -> Box:
+    """The priors in the fit's units. The hostless fit's and the image's flux place those that are not given."""
     priors = options.priors
-    for name in ("quasar_mag", "host_mag", "semi_axis_arcsec", "sersic_index"):
-        pair = getattr(priors, name)
-        if pair is not None and not -np.inf < pair[0] < pair[1] < np.inf:
-            raise InputError(f"the prior on {name} is {pair}; give it as (low, high)")
-    if not (priors.semi_axis_arcsec[0] > 0 and 0 < priors.max_offset_pixels < np.inf):
-        raise InputError("the smallest semi-axis and the largest offset must be positive")
-    lowest, highest = SERSIC_INDEX_LIMITS
-    indices = priors.sersic_index if options.sersic_index == "free" else [options.sersic_index]
-    if not all(lowest <= index <= highest for index in indices):
-        raise InputError(f"the Sérsic index must be between {lowest:g} and {highest:g}")
-
-
-def prior_box(options: FitOptions, frame: Frame, hostless_flux: float) -> Box:
-    """The priors in the fit's units. `hostless_flux` places a quasar's prior that is not given."""
-    priors = options.priors
+    offset = priors.offset_pixels(frame.pixel_scale_arcsec)
     limits = np.zeros((COUNT, 2))
-    limits[[X, Y]] = -priors.max_offset_pixels, priors.max_offset_pixels
+    limits[[X, Y]] = -offset, offset
     limits[[A, B]] = np.array(priors.semi_axis_arcsec) / frame.pixel_scale_arcsec
     limits[ANGLE] = 0, np.pi / 2
     limits[INDEX] = priors.sersic_index if options.sersic_index == "free" else options.sersic_index
-    limits[HOST_FLUX] = frame.fluxes(priors.host_mag)
+    total_mag = float(frame.magnitude(np.array(total_flux)))
+    brightest = min(scene.HOST_MAG_PRIOR[0], np.floor(total_mag - 2))
+    faintest = max(scene.HOST_MAG_PRIOR[1], np.ceil(total_mag + 3))
+    limits[HOST_FLUX] = frame.fluxes(priors.host_mag or (brightest, faintest))
     if options.quasar:
         limits[QUASAR_POSITION] = limits[X]
+        width = priors.quasar_mag_width
+        brighter_by = np.array([-width, width] if width else [-5.0, 1.0])
         # A source that is not there is taken to be as bright as one pixel's noise.
-        guess = max(hostless_flux, 1.0) * 10 ** (0.4 * np.array([-5.0, 1.0]))
+        guess = max(hostless_flux, 1.0) * 10 ** (0.4 * brighter_by)
         limits[QUASAR_FLUX] = guess if priors.quasar_mag is None else frame.fluxes(priors.quasar_mag)
-    if options.sky:
+    if options.fit_sky:
         limits[SKY] = -np.inf, np.inf
     return Box(*limits.T.copy())
 
@@ -125,24 +117,25 @@ def physical(points: np.ndarray, box: Box, frame: Frame) -> dict[str, np.ndarray
         columns["quasar_y"] = points[:, QUASAR_Y] + frame.centre[1]
     if SKY in box.free:
         columns["sky"] = points[:, SKY] * frame.flux_unit
-    return {name: columns[name] for name in PARAMETERS if name in columns}
+    return {name: columns[name] for name in scene.QUANTITIES if name in columns}
 
 
-def limit_flags(percentiles: dict[str, np.ndarray], box: Box, frame: Frame) -> FitFlag:
+def limit_flags(percentiles: dict[str, np.ndarray], box: Box, frame: Frame) -> Flags:
     """The priors' edges that the posterior is piled against."""
     edges = physical(np.array([box.low, box.high]), box, frame)
     watched = {
-        FitFlag.HOST_MAG_AT_LIMIT: ["host_mag"],
-        FitFlag.SIZE_AT_LIMIT: ["r_eff_arcsec", "r_minor_arcsec"],
-        FitFlag.CENTRE_AT_LIMIT: ["host_x", "host_y"],
-        FitFlag.INDEX_AT_LIMIT: ["sersic_index"],
-        FitFlag.QUASAR_AT_LIMIT: ["quasar_mag", "quasar_x", "quasar_y"],
+        scene.HOST_MAG_AT_LIMIT: ["host_mag"],
+        scene.SIZE_AT_LIMIT: ["r_eff_arcsec", "r_minor_arcsec"],
+        scene.CENTRE_AT_LIMIT: ["host_x", "host_y"],
+        scene.INDEX_AT_LIMIT: ["sersic_index"],
+        scene.QUASAR_AT_LIMIT: ["quasar_mag", "quasar_x", "quasar_y"],
     }
-    flags = FitFlag(0)
-    for flag, names in watched.items():
-        for name in filter(edges.__contains__, names):
-            low, median, high = percentiles[name]
-            near = min(_NEAR_IN_RANGE * np.ptp(edges[name]), _NEAR_IN_WIDTH * (high - low))
-            if np.abs(edges[name] - median).min() < near:
-                flags |= flag
-    return flags
+
+    def is_piled(name: str) -> bool:
+        low, median, high = percentiles[name]
+        near = min(_NEAR_IN_RANGE * np.ptp(edges[name]), _NEAR_IN_WIDTH * (high - low))
+        return bool(np.abs(edges[name] - median).min() < near)
+
+    return Flags.where(
+        {flag: any(is_piled(name) for name in names if name in edges) for flag, names in watched.items()}
+    )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from farm.imaging.mocks.settings import HostBiasSettings
-from farm.imaging.scene import FitFlag, SceneFit
+from farm.imaging.scene import FIT_FLAGS, QUANTITIES, SceneFit
 from farm.inference.posterior import QUANTILES
 from farm.job import Axis, Variable
 
@@ -14,28 +14,15 @@ LEVELS = np.linspace(0, 1, 41).round(3)
 QUANTILE_AXIS = Axis("quantile", QUANTILES, long_name="posterior quantile")
 
 _FITS = {"truth": "without the quasar", "observed": "with the quasar"}
-_PARAMETERS = {
-    "host_mag": ("mag", "host magnitude"),
-    "host_x": ("pixel", "host's column"),
-    "host_y": ("pixel", "host's row"),
-    "r_eff_arcsec": ("arcsec", "half-light semi-major axis"),
-    "r_minor_arcsec": ("arcsec", "half-light semi-minor axis"),
-    "axis_ratio": ("1", "axis ratio"),
-    "position_angle": ("degree", "position angle, anticlockwise from up"),
-    "sersic_index": ("1", "Sérsic index"),
-    "quasar_mag": ("mag", "quasar magnitude"),
-    "quasar_x": ("pixel", "quasar's column"),
-    "quasar_y": ("pixel", "quasar's row"),
-    "sky": ("nJy", "sky of one pixel"),
-}
+_PARAMETERS = QUANTITIES | {"sky": QUANTITIES["sky"]._replace(units="nJy")}
 # The fit with the quasar is the measurement, so its figures have the plain names.
 _SUFFIX = {"truth": "_truth", "observed": ""}
 
 
 def cube_variables(settings: HostBiasSettings) -> tuple[Variable, ...]:
     flags = {
-        "flag_masks": [flag.value for flag in FitFlag],
-        "flag_meanings": " ".join((~FitFlag(0)).names()),
+        "flag_masks": [1 << place for place in range(len(FIT_FLAGS))],
+        "flag_meanings": " ".join(FIT_FLAGS),
     }
     levels = Axis("level", LEVELS, long_name="cumulative probability")
     variables = [
@@ -74,6 +61,6 @@ def fit_values(fit: str, result: SceneFit) -> dict[str, Any]:
         f"mag_{fit}": result.percentiles["host_mag"][1],
         f"chi2{suffix}": result.chi2,
         f"ess{suffix}": result.ess,
-        f"flags{suffix}": int(result.flags),
+        f"flags{suffix}": result.flags.bits(FIT_FLAGS),
         **{f"{fit}_{name}": points for name, points in result.percentiles.items()},
     }

@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
 
 from farm.cosmology import Cosmology
 from farm.imaging.mocks.clumpy import ClumpyDiscs
 from farm.imaging.filters import BUILT_IN_FILTERS, FilterName, Sensitivity, built_in_sensitivity
-from farm.imaging.scene import SERSIC_INDEX_LIMITS, FitOptions, Priors
+from farm.imaging.scene import HOST_MAG_PRIOR, OFFSET_PIXELS, FitOptions, ModelSettings
 from farm.inputs.tables.photometry import BUNDLED, LIMIT_ERROR_MAG, read_photometry
 from farm.job import JobSettings
-from farm.settings import InputPath, Range, Settings, resolve_path
+from farm.settings import InputPath, PresetSettings, Range, Settings, layered, resolve_path
 
 T = TypeVar("T")
 Method = Literal["default", "paper"]
@@ -144,25 +144,19 @@ class SourceSettings(Settings):
         return [path for band in bands for path in for_filter(self.stamps or self.particles, band)]
 
 
-class PriorSettings(Settings):
-    """The fit's uniform priors (Berger et al. §2.3)."""
-
-    host_mag: Range = Field(list(Priors.host_mag), description="Host magnitude")
-    quasar_mag_width: float = Field(1.0, gt=0, le=10, description="The quasar lies within ± this of its own")
-    semi_axis_arcsec: Range = Field(list(Priors.semi_axis_arcsec), description="Both half-light semi-axes")
-    max_offset_pixels: float = Field(Priors.max_offset_pixels, ge=1, le=20, description="Both centres, ±")
-
-    @model_validator(mode="after")
-    def _roomy(self) -> Self:
-        if not 5 <= self.host_mag[0] < self.host_mag[1] <= 40:
-            raise ValueError("host_mag needs two different magnitudes between 5 and 40")
-        if not 0.003 <= self.semi_axis_arcsec[0] < self.semi_axis_arcsec[1] <= 10:
-            raise ValueError("semi_axis_arcsec needs two different sizes between 0.003 and 10")
-        return self
-
-
-class HostBiasSettings(JobSettings):
+class HostBiasSettings(ModelSettings, PresetSettings, JobSettings):
     """Mock quasar hosts, each fitted with and without its quasar (Berger et al.)."""
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "berger": {
+            "fit_sky": False,
+            "priors": {
+                "host_mag": list(HOST_MAG_PRIOR),
+                "quasar_mag_width": 1.0,
+                "max_offset_pixels": OFFSET_PIXELS,
+            },
+        }
+    }
 
     galaxies: int = Field(300, ge=1, le=10**6, description="For each target")
     targets: list[Target] = Field(
@@ -175,11 +169,6 @@ class HostBiasSettings(JobSettings):
     )
     field_kpc: float = Field(25.0, gt=0, le=1000, description="Side of the images, proper kpc")
     cosmology: Cosmology = Field(Cosmology(), description="Turns kpc into arcseconds")
-    sersic_index: float | Literal["free"] = Field(1.0, description='Of the fit: 0.3 to 8, or "free"')
-    fit_sky: bool = Field(False, description="Also fit a constant sky, as farm fit-host does")
-    sampler: Method = Field("default", description='"paper" is 128 walkers × 2000 steps, and far slower')
-    min_ess: float = Field(400.0, ge=50, le=1e5, description="Effective samples of each host magnitude")
-    priors: PriorSettings = Field(PriorSettings(), description="The fit's priors")
     method: Method = Field("default", description='Of the correction; "paper" is Berger §3 as printed')
     truth: Truth = Field(
         "mag_truth", description='Correct to the fit without the quasar, or to the galaxy\'s "mag_input"'
@@ -203,13 +192,9 @@ class HostBiasSettings(JobSettings):
             )
         return table.rows()
 
-    @field_validator("sersic_index", mode="before")
     @classmethod
-    def _index_in_range(cls, value: Any) -> Any:
-        low, high = SERSIC_INDEX_LIMITS
-        if value != "free" and not (type(value) in (int, float) and low <= value <= high):
-            raise ValueError(f'give a number from {low:g} to {high:g}, or "free"')
-        return value
+    def completed(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return super().completed(layered({"preset": "berger"}, given))
 
     @model_validator(mode="after")
     def _targets_are_covered(self) -> Self:
@@ -220,7 +205,7 @@ class HostBiasSettings(JobSettings):
             if target.filter not in (*BUILT_IN_FILTERS, *self.filters):
                 keys = ", ".join(Sensitivity.model_fields)
                 raise ValueError(f"{target.label}: add a table [filters.{target.filter}] with {keys}")
-            if not self.priors.host_mag[0] < target.host_mag < self.priors.host_mag[1]:
+            if (prior := self.priors.host_mag) and not prior[0] < target.host_mag < prior[1]:
                 raise ValueError(
                     f"{target.label}: host_mag = {target.host_mag:g} is outside the fit's prior; "
                     f"widen priors.host_mag = {self.priors.host_mag}"
@@ -251,20 +236,13 @@ class HostBiasSettings(JobSettings):
         if target.mag_range:
             return target.mag_range[0], target.mag_range[1]
         reach = 2.5 if target.is_limit else max(2, 5 * target.error)
-        mag, (brightest, faintest) = target.host_mag, self.priors.host_mag
+        mag, (brightest, faintest) = target.host_mag, self.priors.host_mag or HOST_MAG_PRIOR
         low = min(mag - 2, max(mag - reach, brightest))
         high = max(mag + 2, min(mag + reach + 0.5, faintest))
         return round(low, 6), round(high, 6)
 
     def fit_options(self, target: Target, quasar: bool) -> FitOptions:
-        given = self.priors
-        priors = Priors(
-            quasar_mag=(
-                target.quasar_mag - given.quasar_mag_width,
-                target.quasar_mag + given.quasar_mag_width,
-            ),
-            host_mag=(given.host_mag[0], given.host_mag[1]),
-            semi_axis_arcsec=(given.semi_axis_arcsec[0], given.semi_axis_arcsec[1]),
-            max_offset_pixels=given.max_offset_pixels,
-        )
-        return FitOptions(priors, quasar, self.fit_sky, self.sersic_index, self.sampler, self.min_ess)
+        """The options of one of a mock's two fits."""
+        if width := self.priors.quasar_mag_width:
+            return self.options(quasar, quasar_mag=[target.quasar_mag - width, target.quasar_mag + width])
+        return self.options(quasar)

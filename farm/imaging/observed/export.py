@@ -23,7 +23,7 @@ _KEPT_KEYWORDS = re.compile(
 def write_chain(fit: HostFit, path: str | Path) -> None:
     """The posterior draws as a table, in the format that the file's ending names."""
     units = {name: unit for name in fit.samples if (unit := _CHAIN_UNITS.get(name.rpartition("_")[2]))}
-    write_table(path, fit.samples, units)
+    write_table(path, dict(fit.samples), units)
 
 
 def write_model(fit: HostFit, path: str | Path) -> None:

@@ -31,7 +31,7 @@ def fit_figure(fit: HostFit) -> Figure:
     extent = (-(x + 0.5) * scale, (width - x - 0.5) * scale, -(y + 0.5) * scale, (height - y - 0.5) * scale)
     used = np.isfinite(best.variance)
     noise = np.sqrt(np.nanmedian(fit.stamp.variance))
-    data, model = (fit.stamp.image - best.sky) / noise, (best.model_image - best.sky) / noise
+    data, model = (fit.stamp.image - best.sky_level) / noise, (best.model_image - best.sky_level) / noise
     peak = max(np.nanmax(model), 10)
     light = AsinhNorm(3, -3, peak)
     panels = {
@@ -79,7 +79,7 @@ def _draw_profile(ax: Any, fit: HostFit, centre: tuple[float, float]) -> None:
 
     arcsec, error = mean(radius) * scale, np.sqrt(mean(best.variance[used]) / counts[counts > 0])
     data, quasar, host = (
-        mean(image[used]) for image in (fit.stamp.image - best.sky, best.quasar_image, best.host_image)
+        mean(image[used]) for image in (fit.stamp.image - best.sky_level, best.quasar_image, best.host_image)
     )
     points = [("Data", data, "k", "o")]
     ax.plot(arcsec, brightness(quasar + host), color="C3", label="Model")

@@ -1,7 +1,7 @@
 """Fit a quasar and its host in a real image, with the campaigns' own model and sampler."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, Literal
@@ -14,8 +14,13 @@ from farm.imaging.observed.noise import SkyNoise, measure_noise
 from farm.imaging.fit import fit_point_source, fit_scene
 from farm.imaging.observed.result import HostFit, summarise
 from farm.imaging.observed.neighbours import find_neighbours
-from farm.imaging.scene import SERSIC_INDEX_LIMITS, FitOptions, Priors, SampledPsf, Scene, SceneFit
-from farm.inputs.images.stamp import Stamp, read_stamp, require_between
+from farm.imaging.scene import FitOptions, SampledPsf, Scene, SceneFit
+from farm.imaging.settings import HostFitSettings
+from farm.inference.posterior import Posterior
+from farm.inference.provenance import Provenance
+from farm.inputs.images.planes import Source, recorded
+from farm.settings import resolve
+from farm.inputs.images.stamp import Stamp, read_stamp
 from farm.inputs.images.psf import Psf, read_psf
 
 MAX_PSFS = 100
@@ -25,19 +30,17 @@ _MAX_OVERSAMPLING = 6
 _UNBLURRED_OVERSAMPLING = 8
 #: The most fits that are made while the neighbours' mask and the noise settle.
 _ROUNDS = 3
-#: The paper's three pixels of 0.031″; coarser images keep the three pixels.
-_OFFSET_ARCSEC = 0.093
 #: A PSF's sky this far below zero, as a share of its light, puts a host out by tenths of a magnitude.
 _LEAST_PEDESTAL = -0.2
 
 
 def fit_host(
-    image: Any,
-    psf: Any,
+    image: Source,
+    psf: Source | list[Source],
     *,
-    error: Any = None,
-    weight: Any = None,
-    mask: Any = None,
+    error: Source | None = None,
+    weight: Source | None = None,
+    mask: Source | None = None,
     zeropoint: float | None = None,
     pixel_scale: float | None = None,
     xy: tuple[float, float] | None = None,
@@ -45,22 +48,36 @@ def fit_host(
     size: float | None = None,
     psf_oversampling: float | None = None,
     psf_effective: bool = False,
-    psf_error: Any = None,
-    psf_weight: Any = None,
-    sersic_index: float | Literal["free"] = 1.0,
-    quasar: bool = True,
-    size_range: tuple[float, float] = Priors.semi_axis_arcsec,
+    psf_error: Source | list[Source] | None = None,
+    psf_weight: Source | list[Source] | None = None,
+    sersic_index: float | Literal["free"] | None = None,
+    quasar: bool | None = None,
+    size_range: tuple[float, float] | None = None,
     max_offset: float | None = None,
     mask_neighbours: bool = True,
     noise_factor: float | None = None,
-    min_ess: float = 1000,
-    seed: int = 0,
+    min_ess: float | None = None,
+    seed: int | None = None,
+    preset: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> HostFit:
-    """Fit a point source, a Sérsic host and the sky. The arguments are the options of `farm fit-host`.
+    """Fit a point source, a Sérsic host and the sky in a real image.
 
-    Images, maps and PSFs are FITS paths or arrays, and `psf` may be a list. Lengths are in arcseconds.
+    Images, maps and PSFs are FITS paths or arrays. The keywords are the options of `farm fit-host`, with
+    lengths in arcseconds, and `overrides` holds any of `HostFitSettings` by its dotted key, as `--set` does.
     """
-    _check_options(sersic_index, size_range, max_offset, noise_factor, min_ess, seed)
+    keywords = {
+        "preset": preset,
+        "sersic_index": sersic_index,
+        "quasar": quasar,
+        "priors.semi_axis_arcsec": size_range,
+        "priors.max_offset_arcsec": max_offset,
+        "neighbours": None if mask_neighbours else "keep",
+        "noise_factor": noise_factor,
+        "min_ess": min_ess,
+        "seed": seed,
+    }
+    settings = resolve(HostFitSettings, keywords, overrides)
     stamp = read_stamp(
         image,
         error=error,
@@ -84,30 +101,17 @@ def fit_host(
                 "pixels; bring its outskirts to zero, or cut a noisy star smaller"
             )
     fwhm_pixels = psfs[0].fwhm_arcsec / scale
-    centre = _target(stamp, fwhm_pixels, quasar, placed=xy is not None or radec is not None)
+    centre = _target(stamp, fwhm_pixels, settings.quasar, placed=xy is not None or radec is not None)
     grids, cores = zip(*(_sampled(each, scale) for each in psfs), strict=True)
     scenes = [Scene(stamp.image, stamp.variance, grid, scale, stamp.zeropoint, centre) for grid in grids]
-    offset_pixels = max(_OFFSET_ARCSEC / scale, 3.0) if max_offset is None else max_offset / scale
-    priors = Priors(None, _magnitude_range(stamp), (size_range[0], size_range[1]), offset_pixels)
-    options = FitOptions(priors, quasar=quasar, sky=True, sersic_index=sersic_index, min_ess=min_ess)
-    field = _Field(stamp, centre, fwhm_pixels, mask_neighbours, noise_factor)
-    fits, survey = _fit_all(scenes, options, field, np.random.default_rng(seed))
+    field = _Field(stamp, centre, fwhm_pixels, settings.neighbours == "mask", settings.noise_factor)
+    options = settings.options(settings.quasar)
+    fits, survey = _fit_all(scenes, options, field, np.random.default_rng(settings.seed))
     fits = list(map(_moved, fits, cores))
-    return summarise(stamp, psfs, fits, options, survey.neighbours, survey.noise, survey.factor, seed)
-
-
-def _check_options(
-    index: Any, sizes: Sequence[float], offset: float | None, factor: float | None, ess: float, seed: int
-) -> None:
-    if isinstance(index, str) and index != "free":
-        raise InputError(f"--sersic-index is {index!r}; give a number or free")
-    require_between("--sersic-index", None if index == "free" else index, *SERSIC_INDEX_LIMITS)
-    require_between("the low end of --size-range", sizes[0], 1e-3, 100, "arcsec")
-    require_between("the high end of --size-range", sizes[1], 2 * sizes[0], 1000 * sizes[0], "arcsec")
-    require_between("--max-offset", offset, 1e-3, 10, "arcsec")
-    require_between("--noise-factor", factor, 1e-9, 1e9)
-    require_between("--min-ess", ess, 50, 1e5)
-    require_between("--seed", seed, 0, math.inf)
+    result = summarise(stamp, psfs, fits, options, survey.neighbours, survey.noise, survey.factor)
+    sources = {"image": image, "error": error, "weight": weight, "mask": mask, "psf": psf}
+    inputs = recorded(sources | {"psf_error": psf_error, "psf_weight": psf_weight})
+    return replace(result, provenance=Provenance(settings, inputs))
 
 
 def _psf_sources(psf: Any, error: Any, weight: Any) -> list[tuple[Any, Any, Any]]:
@@ -147,12 +151,10 @@ def _moved(fit: SceneFit, core: tuple[float, float]) -> SceneFit:
     """The fit with its positions referred to the PSF's core."""
     shifts = {"_x": core[0], "_y": core[1]}
 
-    def shifted(values: dict[str, Any]) -> dict[str, Any]:
+    def shifted(values: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value + shifts.get(name[-2:], 0) for name, value in values.items()}
 
-    return replace(
-        fit, samples=shifted(fit.samples), percentiles=shifted(fit.percentiles), best=shifted(fit.best)
-    )
+    return replace(fit, posterior=Posterior(shifted(fit.samples)), best=shifted(fit.best))
 
 
 def _target(stamp: Stamp, fwhm_pixels: float, quasar: bool, placed: bool) -> tuple[float, float]:
@@ -167,17 +169,6 @@ def _target(stamp: Stamp, fwhm_pixels: float, quasar: bool, placed: bool) -> tup
     if found is not None:
         locate.require_core(stamp, found, fwhm_pixels, reach=fwhm_pixels + 2)
     return found or stamp.position
-
-
-def _magnitude_range(stamp: Stamp) -> tuple[float, float]:
-    """The paper's 20–30 mag, widened for a source that is too bright or too faint for it."""
-    good = np.isfinite(stamp.variance)
-    light = np.abs(stamp.image[good] - np.median(stamp.image[good]))
-    noise = np.sqrt(stamp.variance[good])
-    flux = max(light[light > 3 * noise].sum(), 10 * np.median(noise))
-    total_mag = stamp.zeropoint - 2.5 * np.log10(flux)
-    brightest, faintest = Priors.host_mag
-    return float(min(brightest, np.floor(total_mag - 2))), float(max(faintest, np.ceil(total_mag + 3)))
 
 
 @dataclass(frozen=True)
@@ -235,7 +226,7 @@ def _fit_all(
     survey = field.survey(target, sky, host_is_modelled=False)
     for rounds_left in reversed(range(_ROUNDS)):
         fit = fit_scene(survey.applied_to(scenes[first]), options, rng)
-        again = field.survey(fit.quasar_image + fit.host_image, fit.sky)
+        again = field.survey(fit.quasar_image + fit.host_image, fit.sky_level)
         if not rounds_left or again.agrees_with(survey):
             survey = replace(survey, noise=again.noise)
             break

@@ -3,7 +3,7 @@
 import re
 import warnings
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -14,6 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from farm.errors import InputError
+from farm.inference.provenance import Input
+
+#: An image: a FITS path, `FILE[EXTENSION]` or an array.
+Source = str | PathLike[str] | np.ndarray
 
 #: Keywords that give a pixel's side in arcseconds, in order of trust.
 SCALE_KEYWORDS = ("PIXELSCL", "PIXSCL", "PIXSCALE")
@@ -58,6 +62,19 @@ def split_extension(source: str | PathLike[str]) -> tuple[Path, str | None]:
     if not named or path.exists():
         return path, None
     return Path(named[1]), re.sub(r"\s*,\s*", ",", named[2].strip().upper())
+
+
+def recorded(sources: Mapping[str, object]) -> list[Input]:
+    """The provenance of the sources, or lists of them, that were given for each role."""
+    inputs = []
+    for role, given in sources.items():
+        for source in given if isinstance(given, list | tuple) else [given]:
+            if isinstance(source, str | PathLike):
+                path, extension = split_extension(source)
+                inputs.append(Input.of(role, path, {"extension": extension} if extension else None))
+            elif isinstance(source, np.ndarray):
+                inputs.append(Input.of(role, source))
+    return inputs
 
 
 @contextmanager
