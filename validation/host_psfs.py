@@ -9,12 +9,12 @@ import numpy as np
 
 import farm
 from farm.figures import save_figure
-from farm.imaging.mocks.settings import HostBiasSettings
 from farm.imaging.filters import PIXEL_ARCSEC
 from farm.imaging.mocks.optics import built_in_psf
+from farm.imaging.mocks.settings import HostBiasSettings
+from farm.imaging.report import star_figure
 from farm.imaging.scene import UNCONVERGED, has_flag
 from farm.inputs.images.psf import read_psf
-from farm.imaging.report import star_figure
 from farm.settings import validate
 from farm.store import Store
 from validation.harness import arguments, campaign, write_table

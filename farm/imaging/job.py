@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from farm.imaging.mocks.apertures import photometry
-from farm.imaging.mocks.settings import HostBiasSettings
 from farm.imaging.mocks.cube import LEVELS, cube_variables, fit_values
 from farm.imaging.mocks.observatory import Draw, Observatory, prepare_target, target_details
+from farm.imaging.mocks.settings import HostBiasSettings
 from farm.imaging.scene import SceneFit
 from farm.job import Arrays, Axis, Cells, Cube, Job, Results
 from farm.settings import fingerprint

@@ -12,10 +12,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from farm.figures import Plot, Table, styled_figure
-from farm.imaging.mocks.settings import HostBiasSettings, Target
 from farm.imaging.correct.calibrator import Calibration
 from farm.imaging.correct.reduction import read_corrections, summary_rows
 from farm.imaging.correct.result import CATEGORIES, Correction
+from farm.imaging.mocks.settings import HostBiasSettings, Target
 from farm.imaging.scene import FIT_FLAGS, has_flag
 from farm.job import DONE, Job, Results
 
@@ -194,7 +194,9 @@ def star_figure(settings: HostBiasSettings, cube: xr.Dataset) -> Figure | None:
     return None
 
 
-def _example(job: Job[HostBiasSettings], store: Results, cube: xr.Dataset, targets: dict[str, Target]) -> Iterator[Plot]:
+def _example(
+    job: Job[HostBiasSettings], store: Results, cube: xr.Dataset, targets: dict[str, Target]
+) -> Iterator[Plot]:
     """The finished mock that is most like the measured host, of the first target that has one."""
     source = job.settings.source
     if not all(path.exists() for path in source.files()):  # a store away from its stamps cannot draw them

@@ -40,7 +40,9 @@ QUANTITIES = {
     "sky": Quantity("the image's", "sky of one pixel"),
 }
 
-UNCONVERGED = Flag("unconverged", "too few effective samples, even after running longer; do not use the errors")
+UNCONVERGED = Flag(
+    "unconverged", "too few effective samples, even after running longer; do not use the errors"
+)
 HOST_MAG_AT_LIMIT = Flag("host_mag_at_limit", "the host's magnitude is piled against priors.host_mag")
 SIZE_AT_LIMIT = Flag("size_at_limit", "the size is piled against its prior; see --size-range")
 CENTRE_AT_LIMIT = Flag("centre_at_limit", "a centre is piled against its prior; see --max-offset")
@@ -152,7 +154,8 @@ class ModelSettings(Settings):
     def options(self, quasar: bool = True, **priors: Any) -> "FitOptions":
         """These settings for `fit_scene`, with or without a quasar, and with some priors replaced."""
         shared = {name: getattr(self, name) for name in ModelSettings.model_fields}
-        return FitOptions(**shared | {"priors": self.priors.model_copy(update=priors)}, quasar=quasar)
+        shared["priors"] = self.priors.model_copy(update=priors)
+        return FitOptions(**shared, quasar=quasar)
 
 
 class FitOptions(ModelSettings):

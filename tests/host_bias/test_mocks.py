@@ -6,11 +6,11 @@ from astropy.io import fits
 from scipy import signal
 
 from farm import InputError
-from farm.imaging.mocks.apertures import photometry
-from farm.imaging.mocks.clumpy import Blob, ClumpyDiscs, clumpy_image, draw_parts
 from farm.imaging.filters import PIXEL_ARCSEC
 from farm.imaging.job import HostBiasJob
+from farm.imaging.mocks.apertures import photometry
 from farm.imaging.mocks.camera import Camera, Exposure, flux_njy, observe, observe_star
+from farm.imaging.mocks.clumpy import Blob, ClumpyDiscs, clumpy_image, draw_parts
 from tests.host_bias.toys import gaussian_psf, settings, write_psf
 from tests.imaging import brute_force
 from validation.host_psfs import profiles

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from farm import InputError
-from farm.imaging.mocks.settings import HostBiasSettings
 from farm.imaging.job import HostBiasJob
+from farm.imaging.mocks.settings import HostBiasSettings
 from farm.settings import validate
 from tests.host_bias.toys import TARGET, job, settings, write_psf
 

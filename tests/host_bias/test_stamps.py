@@ -11,9 +11,9 @@ from hypothesis import settings as examples
 from hypothesis import strategies as st
 
 from farm import InputError
-from farm.imaging.mocks.galaxies import galaxy_source, regridded
 from farm.imaging.job import HostBiasJob
 from farm.imaging.mocks.camera import flux_njy
+from farm.imaging.mocks.galaxies import galaxy_source, regridded
 from farm.inputs.images.galaxy_library import FLUX, index_stamps, read_stamp
 from tests.host_bias.toys import gaussian_psf, settings, write_psf, write_stamps
 

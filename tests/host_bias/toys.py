@@ -4,10 +4,10 @@ import numpy as np
 from astropy.io import fits
 from scipy import stats
 
-from farm.imaging.mocks.settings import HostBiasSettings
 from farm.imaging.correct.calibrator import Calibration
-from farm.imaging.mocks.cube import LEVELS
 from farm.imaging.job import HostBiasJob
+from farm.imaging.mocks.cube import LEVELS
+from farm.imaging.mocks.settings import HostBiasSettings
 from farm.settings import validate
 
 # J2236+0032 in F356W: a 23.12 ± 0.2 mag host under a 21.95 mag quasar.

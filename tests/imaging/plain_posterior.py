@@ -46,10 +46,12 @@ class PlainPosterior:
         self.transfer = (transfer * special.diric(self.ky / o, o) * special.diric(self.kx / o, o)).astype(
             "c8"
         )
-        y, x = ((n - 1) / 2 + np.array([-1, 1]) * priors.max_offset_pixels for n in scene.image.shape)
+        y, x = (
+            (n - 1) / 2 + np.array([-1, 1]) * priors.offset_pixels(PIXEL_ARCSEC) for n in scene.image.shape
+        )
         axis = priors.semi_axis_arcsec
         self.low, self.high = np.array(
-            [priors.host_mag, x, y, axis, axis, (0, 180), priors.quasar_mag, x, y]
+            [priors.host_mag or (20, 30), x, y, axis, axis, (0, 180), priors.quasar_mag, x, y]
         ).T
 
     def _shift(self, mag, x, y):

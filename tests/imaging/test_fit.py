@@ -7,9 +7,8 @@ import pytest
 from scipy import stats
 
 from farm.errors import InputError
-from farm.imaging.fit import sampler
-from farm.imaging.fit import fit_point_source, fit_scene
-from farm.imaging.scene import FitFlag, FitOptions, Priors, SampledPsf, Scene
+from farm.imaging.fit import fit_point_source, fit_scene, sampler
+from farm.imaging.scene import FitOptions, Priors, SampledPsf, Scene
 from tests.imaging import brute_force
 from tests.imaging.plain_posterior import NAMES, PIXEL_ARCSEC, PlainPosterior, flux, make_scene
 from validation import host_galfit, host_sampler
@@ -73,7 +72,9 @@ def test_data_that_say_nothing_give_back_the_papers_priors():
     scene = Scene(
         np.zeros((31, 31)), np.full((31, 31), 1e14), SampledPsf(brute_force.airy_psf(15, 1, 3)), 0.031
     )
-    samples = fit(scene, sersic_index="free", min_ess=4000).samples
+    samples = fit(
+        scene, Priors(quasar_mag=(21, 23), host_mag=(20, 30)), sersic_index="free", min_ess=4000
+    ).samples
     major, minor = ((samples[name] / 0.031 - 1) / 20 for name in ("r_eff_arcsec", "r_minor_arcsec"))
     uniform = [major**2, 1 - (1 - minor) ** 2, minor / major, samples["position_angle"] % 180 / 180]
     uniform += [
@@ -154,18 +155,18 @@ def test_a_mismatched_psf_piles_the_size_against_its_floor_and_converges():
 @pytest.mark.parametrize(
     ("priors", "flag"),
     [
-        (Priors(quasar_mag=(22.01, 24.0)), FitFlag.QUASAR_AT_LIMIT),
-        (replace(KNOWN_QUASAR, host_mag=(24.1, 30.0)), FitFlag.HOST_MAG_AT_LIMIT),
-        (replace(KNOWN_QUASAR, semi_axis_arcsec=(0.031, 0.1)), FitFlag.SIZE_AT_LIMIT),
-        (replace(KNOWN_QUASAR, sersic_index=(2.0, 8.0)), FitFlag.INDEX_AT_LIMIT),
+        (Priors(quasar_mag=(22.01, 24.0)), "quasar_at_limit"),
+        (Priors(quasar_mag=(21, 23), host_mag=(24.1, 30.0)), "host_mag_at_limit"),
+        (Priors(quasar_mag=(21, 23), semi_axis_arcsec=(0.031, 0.1)), "size_at_limit"),
+        (Priors(quasar_mag=(21, 23), sersic_index=(2.0, 8.0)), "index_at_limit"),
     ],
 )
 def test_a_prior_that_shuts_out_the_truth_is_flagged(noisy, priors, flag):
-    assert fit(noisy, priors, sersic_index="free" if flag == FitFlag.INDEX_AT_LIMIT else 1.0).flags == flag
+    assert fit(noisy, priors, sersic_index="free" if flag == "index_at_limit" else 1.0).flags == [flag]
 
 
 def test_a_host_outside_the_centres_prior_is_flagged():
-    assert fit(make_scene(None, 24.0, None, x=26.0), quasar=False).flags == FitFlag.CENTRE_AT_LIMIT
+    assert fit(make_scene(None, 24.0, None, x=26.0), quasar=False).flags == ["centre_at_limit"]
 
 
 def test_two_equal_hosts_share_the_posterior():
@@ -190,7 +191,7 @@ def test_a_chain_runs_on_until_it_is_long_enough_or_says_that_it_is_not(noisy, m
     monkeypatch.setattr(sampler, "_MAX_DRAWS_PER_SAMPLE", 0.2)
     result = fit(noisy, min_ess=3000)
     assert result.ess < 3000
-    assert result.flags == FitFlag.UNCONVERGED
+    assert result.flags == ["unconverged"]
 
 
 @pytest.mark.parametrize(
@@ -210,9 +211,9 @@ def test_an_unusable_scene_is_refused(noisy, change, message):
 
 
 def test_unusable_options_are_refused(noisy):
-    with pytest.raises(InputError, match=r"between 0\.3 and 8"):
+    with pytest.raises(ValueError, match=r"from 0\.3 to 8"):
         fit(noisy, sersic_index=9.0)
-    with pytest.raises(InputError, match="host_mag"):
+    with pytest.raises(ValueError, match="host_mag"):
         fit(noisy, Priors(host_mag=(30.0, 20.0)))
 
 

@@ -154,11 +154,11 @@ def _hole(image):
         (_hole, {}, "fully masked"),
         (np.zeros_like, {}, "no peak"),
         (np.negative, {}, "no peak"),
-        (np.copy, {"sersic_index": 9}, "--sersic-index"),
-        (np.copy, {"size_range": (0.5, 0.1)}, "--size-range"),
+        (np.copy, {"sersic_index": 9}, "sersic_index = 9"),
+        (np.copy, {"size_range": (0.5, 0.1)}, "semi_axis_arcsec"),
         (np.copy, {"psf_oversampling": 0}, "check both scales"),
         (np.copy, {"psf": [CAMERA.psf] * 2, "psf_error": CAMERA.psf}, "each of the 2"),
-        (np.copy, {"seed": -1}, "--seed"),
+        (np.copy, {"seed": -1}, "seed = -1"),
     ],
 )
 def test_bad_input_gets_a_message(change, options, cause):

@@ -5,10 +5,10 @@ import pytest
 from scipy import ndimage, optimize
 
 from farm.errors import InputError
-from farm.imaging.observed.noise import measure_noise
 from farm.imaging.observed.detection import Detection, host_limit, mismatch_gain
 from farm.imaging.observed.locate import distances, find_target, require_core
 from farm.imaging.observed.neighbours import find_neighbours
+from farm.imaging.observed.noise import measure_noise
 from farm.inputs.images.stamp import read_stamp
 from tests.imaging.observations import airy_camera, observe
 

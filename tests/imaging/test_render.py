@@ -8,8 +8,8 @@ from scipy import integrate, special
 from farm.imaging.fit import parameters as p
 from farm.imaging.fit.model import Model, Pixels
 from farm.imaging.fit.point_spread import PointSpread
-from farm.imaging.scene import FitOptions, SampledPsf, Scene
 from farm.imaging.fit.sersic import sersic_transform
+from farm.imaging.scene import FitOptions, SampledPsf, Scene
 from tests.imaging import brute_force
 
 SCALE = 0.031
@@ -17,7 +17,7 @@ SCALE = 0.031
 
 def model_of(shape, psf, index=1.0, variance=None):
     pixels = Pixels(Scene(np.zeros(shape), np.ones(shape), psf, SCALE))
-    return Model(pixels, p.prior_box(FitOptions(sersic_index=index), pixels.frame, 1.0))
+    return Model(pixels, p.prior_box(FitOptions(sersic_index=index), pixels.frame, 1.0, 1.0))
 
 
 def host_of(shape, psf, x, y, a, b, angle_deg, index, free=False):

@@ -48,7 +48,7 @@ def test_weighted_amplitudes_have_the_posteriors_mean_and_mass(best):
 def test_the_likelihood_follows_the_exact_chi2(moving):
     rng = np.random.default_rng(0)
     pixels = Pixels(make_scene(rng, 24.5, shape=(121, 110), index=2))
-    model = Model(pixels, p.prior_box(FitOptions(sky=True), pixels.frame, 1e4))
+    model = Model(pixels, p.prior_box(FitOptions(sky=True), pixels.frame, 1e4, 1e4))
     unit = pixels.frame.flux_unit
     anchor = np.array([0.5, -0.3, 4, 2.4, 0.5, 1, 0.3, -0.45, flux(24.6) / unit, flux(22) / unit, 0])
     spread = np.array([0.1, 0.1, 0.2, 0.2, 0.1, 0, 0.003, 0.003, 40, 40, 0.01])

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from farm.imaging.mocks.settings import HostBiasSettings, Target
 from farm.imaging.correct.paper_method import MAX_RESIDUAL_MAG, paper_density
 from farm.imaging.correct.result import Correction
 from farm.imaging.correct.scatter_model import Response, fit_response
+from farm.imaging.mocks.settings import HostBiasSettings, Target
 from farm.job import DONE
 from farm.magnitude_posterior import OPEN_EDGE, MagnitudePosterior
 

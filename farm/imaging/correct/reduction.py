@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from farm.imaging.mocks.settings import HostBiasSettings
 from farm.imaging.correct.calibrator import GRID_STEP_MAG, Calibration
 from farm.imaging.correct.result import Correction
+from farm.imaging.mocks.settings import HostBiasSettings
 from farm.imaging.scene import UNCONVERGED, has_flag
 from farm.inference.posterior import QUANTILES
 from farm.job import FAILED, PENDING

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from farm.errors import InputError
-from farm.imaging.mocks.settings import HostBiasSettings, Target
 from farm.imaging.correct.calibrator import Calibration
 from farm.imaging.correct.reduction import read_corrections
 from farm.imaging.correct.result import Correction
+from farm.imaging.mocks.settings import HostBiasSettings, Target
 from farm.inference.provenance import Provenance
 from farm.inputs.tables.photometry import LIMIT_ERROR_MAG
 from farm.magnitude_posterior import find_target

@@ -49,9 +49,8 @@ def _nodes(offsets: np.ndarray, reach: float, thinning: float) -> tuple[np.ndarr
     same = np.eye(order, dtype=bool)
     gaps = np.where(same, 1, nodes[near][:, :, None] - nodes[near][:, None])
     shares = np.zeros((len(nodes), len(offsets)))
-    shares[near, covered[:, None]] = np.where(same, 1, (covered[:, None] - nodes[near])[:, None] / gaps).prod(
-        axis=2
-    )
+    lagrange = np.where(same, 1, (covered[:, None] - nodes[near])[:, None] / gaps)
+    shares[near, covered[:, None]] = lagrange.prod(axis=2)
     return nodes, shares
 
 
@@ -104,22 +103,23 @@ class Likelihood:
         self._probe = model.renderer.probe(weighted, self._renderer)
         node_weights = quadrature.gather(weights)
         self._root = np.sqrt(node_weights).astype(np.float32)
-        # Only the sky reaches the pixels beyond the nodes.
-        self._outer_weight = max(weights.sum() - node_weights.sum(), 0) * model.has_sky
-        fixed = [*anchor.quasar[: 3 * self.shifting], *[np.ones_like(weights)] * model.has_sky]
+
+        # The parts that no proposal changes, at the nodes; then, as a last row, the anchor's own model.
+        parts = [*anchor.quasar[: 3 * self.shifting], *[np.ones_like(weights)] * model.has_sky]
+        at_nodes = [quadrature.pick(part) * self._root for part in parts]
         images, overlaps = self.draw(anchor.point[None])
-        # The last row is the anchor's own model.
-        self._fixed = np.array([*(quadrature.pick(part) * self._root for part in fixed), 0 * node_weights])
-        self._fixed_overlaps = np.array([np.vdot(part, weighted) for part in fixed])
         amplitudes = self.amplitudes(anchor.point[None])[0]
-        self._fixed[-1] = amplitudes @ np.concatenate([images[0], self._fixed[:-1]])
+        self._fixed = np.array([*at_nodes, amplitudes @ np.array([*images[0], *at_nodes])])
+        self._fixed_overlaps = np.array([np.vdot(part, weighted) for part in parts])
         self._fixed_gram = self._fixed @ self._fixed.T
-        if model.has_sky:
-            outer = np.array([1, anchor.point[p.SKY]])
-            self._fixed_gram[-2:, -2:] += self._outer_weight * np.outer(outer, outer)
+        if model.has_sky:  # it alone reaches the pixels beyond the nodes
+            beyond = max(weights.sum() - node_weights.sum(), 0)
+            levels = np.array([1, anchor.point[p.SKY]])
+            self._fixed_gram[-2:, -2:] += beyond * np.outer(levels, levels)
+
         self.anchor_chi2 = anchor.chi2(weights)
-        overlap = amplitudes @ np.r_[overlaps[0], self._fixed_overlaps]
-        self._constant = self.anchor_chi2 + 2 * overlap + self._fixed_gram[-1, -1]
+        anchor_overlap = amplitudes @ np.concatenate([overlaps[0], self._fixed_overlaps])
+        self._constant = self.anchor_chi2 + 2 * anchor_overlap + self._fixed_gram[-1, -1]
 
     def draw(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The host, and a moving quasar, of each point: weighted values at the nodes, and Σ w r × each."""
@@ -157,18 +157,16 @@ class Likelihood:
     def amplitudes(self, points: np.ndarray) -> np.ndarray:
         amplitudes = points[:, self.linear]
         if self.shifting:
-            amplitudes[:, 2:4] = amplitudes[:, 1:2] * (
-                amplitudes[:, 2:4] - self.anchor.point[p.QUASAR_POSITION]
-            )
+            shifts = points[:, p.QUASAR_POSITION] - self.anchor.point[p.QUASAR_POSITION]
+            amplitudes[:, 2:4] = amplitudes[:, 1:2] * shifts
         return amplitudes
 
     def with_amplitudes(self, points: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
         points = points.copy()
         points[:, self.linear] = amplitudes
         if self.shifting:
-            points[:, p.QUASAR_POSITION] = (
-                self.anchor.point[p.QUASAR_POSITION] + amplitudes[:, 2:4] / amplitudes[:, 1:2]
-            )
+            shifts = amplitudes[:, 2:4] / amplitudes[:, 1:2]
+            points[:, p.QUASAR_POSITION] = self.anchor.point[p.QUASAR_POSITION] + shifts
         return points
 
     def chi2_of(self, gram: np.ndarray, pull: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:

@@ -9,8 +9,8 @@ from farm.errors import InputError
 from farm.imaging.fit import parameters as p
 from farm.imaging.fit.point_spread import PointSpread
 from farm.imaging.fit.render import Renderer
-from farm.imaging.scene import Scene
 from farm.imaging.fit.sersic import fixed_index_tables, free_index_tables
+from farm.imaging.scene import Scene
 
 #: The share of the smallest host's norm that the exact model's pass band may leave out.
 EXACT_BAND_LOSS = 1e-3

@@ -40,9 +40,8 @@ def _amplitude_bounds(likelihood: Likelihood, count: int) -> tuple[np.ndarray, n
         bounds[:, p.QUASAR_POSITION] - anchor[p.QUASAR_POSITION], -_MAX_SHIFT_PIXELS, _MAX_SHIFT_PIXELS
     )
     bounds[:, p.QUASAR_POSITION] = shifts * anchor[p.QUASAR_FLUX]
-    return np.tile(bounds[0, likelihood.linear], (count, 1)), np.tile(
-        bounds[1, likelihood.linear], (count, 1)
-    )
+    low, high = bounds[:, likelihood.linear]
+    return np.tile(low, (count, 1)), np.tile(high, (count, 1))
 
 
 def _place(likelihood: Likelihood, points: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
@@ -62,10 +61,15 @@ def _moved(points: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return moved
 
 
+def shape_stencil(points: np.ndarray, count: int, step: float) -> np.ndarray:
+    """For each point: a step up in each of its first `count` parameters, the point itself, and steps down."""
+    return _moved(points[:, None], step * np.vstack([np.eye(count), np.zeros(count), -np.eye(count)]))
+
+
 def _linearise(likelihood: Likelihood, points: np.ndarray) -> tuple[np.ndarray, ...]:
     """χ² at the best amplitudes, those amplitudes, and Gauss-Newton's equations for a step in everything."""
     n = len(likelihood.nonlinear)
-    stencil = _moved(points[:, None], _DIFFERENCE * np.vstack([np.eye(n), np.zeros(n), -np.eye(n)]))
+    stencil = shape_stencil(points, n, _DIFFERENCE)
     images, overlaps = likelihood.draw(stencil.reshape(-1, p.COUNT))
     images, overlaps = images.reshape(len(points), 2 * n + 1, -1), overlaps.reshape(len(points), -1)
     for values in (images, overlaps):
@@ -76,12 +80,17 @@ def _linearise(likelihood: Likelihood, points: np.ndarray) -> tuple[np.ndarray, 
     scale = np.ones_like(pull)
     scale[:, :n] = amplitudes[:, :1] / (2 * _DIFFERENCE)
     downhill = (pull - np.vecdot(gram[:, :, n:], amplitudes[:, None])) * scale
-    return (
-        likelihood.chi2_of(*linear, amplitudes),
-        amplitudes,
-        gram * scale[:, None] * scale[..., None],
-        downhill,
-    )
+    curvature = gram * scale[:, None] * scale[..., None]
+    return likelihood.chi2_of(*linear, amplitudes), amplitudes, curvature, downhill
+
+
+def _room(edge: np.ndarray, points: np.ndarray, count: int, direction: int) -> np.ndarray:
+    """The longest steps in the first `count` parameters towards the box's low (−1) or high (+1) edge."""
+    logarithmic = np.flatnonzero(_LOGARITHMIC[:count])
+    room = edge[:count] - points[:, :count]
+    room[:, logarithmic] = np.log(edge[logarithmic] / points[:, logarithmic])
+    room[:, p.ANGLE] = direction * np.inf
+    return np.clip(room, -_MAX_STEP[:count], _MAX_STEP[:count])
 
 
 def descend(likelihood: Likelihood, starts: np.ndarray) -> list[Mode]:
@@ -89,26 +98,19 @@ def descend(likelihood: Likelihood, starts: np.ndarray) -> list[Mode]:
     box, n = likelihood.model.box, len(likelihood.nonlinear)
     points = starts.copy()
     state = chi2, amplitudes, gram, downhill = _linearise(likelihood, points)
-    bounds = _amplitude_bounds(likelihood, len(points))
+    lowest, highest = _amplitude_bounds(likelihood, len(points))
     damping, going = np.full(len(points), 1e-3), np.ones(len(points), bool)
     diagonal, logarithmic = np.arange(n), np.flatnonzero(_LOGARITHMIC[:n])
     for _ in range(_MAX_STEPS):
-        rooms = []
-        for edge, bound, sign in zip((box.low, box.high), bounds, (-1, 1), strict=True):
-            room = edge[:n] - points[:, :n]
-            room[:, logarithmic] = np.log(edge[logarithmic] / points[:, logarithmic])
-            room[:, p.ANGLE] = sign * np.inf
-            rooms.append(np.hstack([np.clip(room, -_MAX_STEP[:n], _MAX_STEP[:n]), bound - amplitudes]))
+        down = np.hstack([_room(box.low, points, n, -1), lowest - amplitudes])
+        up = np.hstack([_room(box.high, points, n, 1), highest - amplitudes])
+        typical = gram[:, diagonal, diagonal].mean(axis=1) + 1
         damped = gram.copy()
-        damped[:, diagonal, diagonal] += damping[:, None] * (
-            gram[:, diagonal, diagonal].mean(axis=1, keepdims=True) + 1
-        )
-        steps = solve_bounded(damped, downhill, rooms[0], rooms[1])
+        damped[:, diagonal, diagonal] += (damping * typical)[:, None]
+        steps = solve_bounded(damped, downhill, down, up)
         gain = np.vecdot(steps, 2 * downhill - np.vecdot(gram, steps[:, None]))
-        going &= (gain > _CHI2_TOLERANCE) & (
-            chi2 - 30 * gain < chi2.min() + _slack(gram[:, n, n], amplitudes)
-        )
-        going &= ~_duplicates(points, chi2)
+        can_rival = chi2 - 30 * gain < chi2.min() + _slack(gram[:, n, n], amplitudes)
+        going &= (gain > _CHI2_TOLERANCE) & can_rival & ~_duplicates(points, chi2)
         if not going.any():
             break
         rows = np.flatnonzero(going)
@@ -208,10 +210,8 @@ def settle(quadrature: Quadrature, weights: np.ndarray, starts: np.ndarray) -> t
         for _ in range(4):
             if drawn.chi2(weights) < likelihood.anchor_chi2:
                 break
-            halfway = (
-                likelihood.anchor.point
-                + model.box.facing(likelihood.anchor.point[p.ANGLE]).folded(drawn.point)
-            ) / 2
+            anchor = likelihood.anchor.point
+            halfway = (anchor + model.box.facing(anchor[p.ANGLE]).folded(drawn.point)) / 2
             drawn = model.draw(halfway, slopes=True)
         if drawn.chi2(weights) >= likelihood.anchor_chi2:
             break

@@ -71,7 +71,7 @@ class Box:
 
 
 def prior_box(options: scene.FitOptions, frame: Frame, hostless_flux: float, total_flux: float) -> Box:
-    """The priors in the fit's units. The hostless fit's and the image's flux place those that are not given."""
+    """The priors in the fit's units. The two fluxes place those on magnitudes that are not given."""
     priors = options.priors
     offset = priors.offset_pixels(frame.pixel_scale_arcsec)
     limits = np.zeros((COUNT, 2))

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import fft
 
 from farm.errors import InputError
-from farm.imaging.scene import SampledPsf
 from farm.imaging.fit.sersic import sersic_transform
+from farm.imaging.scene import SampledPsf
 from farm.jit import FAST, kernel
 
 # A windowed sinc, which is true to 10⁻⁴ up to 0.41 cycles a sample.

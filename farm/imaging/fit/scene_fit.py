@@ -6,11 +6,14 @@ import numpy as np
 
 from farm.imaging.fit import parameters as p
 from farm.imaging.fit.likelihood import DETAILS, Detail, Likelihood, Quadrature
-from farm.imaging.fit.model import Model, Pixels
+from farm.imaging.fit.model import Drawn, Model, Pixels
 from farm.imaging.fit.modes import Mode, descend, scan, settle
 from farm.imaging.fit.point_source import brightest_position, fit_hostless, fit_sky_alone, in_scene_units
 from farm.imaging.fit.sampler import HostSampler
-from farm.imaging.scene import FitFlag, FitOptions, PointSourceFit, Priors, Scene, SceneFit
+from farm.imaging.scene import OFFSET_PIXELS, UNCONVERGED, FitOptions, PointSourceFit, Scene, SceneFit
+from farm.inference.flag import Flags
+from farm.inference.posterior import Posterior
+from farm.inference.provenance import Provenance
 
 #: The scatter allowed between the likelihood's χ² and the exact one, over the posterior. An error this large
 #: could move a percentile by half as many standard deviations.
@@ -27,7 +30,7 @@ _FIRM_POSITION_PIXELS = 0.15
 
 
 def fit_point_source(
-    scene: Scene, sky: bool = False, max_offset_pixels: float = Priors.max_offset_pixels
+    scene: Scene, sky: bool = False, max_offset_pixels: float = OFFSET_PIXELS
 ) -> PointSourceFit:
     """The hostless fit alone, with the PSF star's noise in the variance."""
     pixels = Pixels(scene)
@@ -40,55 +43,70 @@ def fit_point_source(
 
 
 def fit_scene(scene: Scene, options: FitOptions, rng: np.random.Generator) -> SceneFit:
-    """The posterior of the host's and the quasar's parameters. The same `rng` state gives the same bits."""
-    p.check_options(options)
-    pixels, max_offset = Pixels(scene), options.priors.max_offset_pixels
-    position = brightest_position(pixels, max_offset)
-    guess = np.zeros(p.COUNT)
-    if options.quasar:
-        rough = fit_hostless(pixels, 1 / pixels.variance, position, max_offset, options.sky, tolerance=1e3)
-        position = np.array([rough.x, rough.y])
-        guess[[p.QUASAR_X, p.QUASAR_Y, p.QUASAR_FLUX, p.SKY]] = rough.x, rough.y, rough.flux, rough.sky
-    box = p.prior_box(options, pixels.frame, guess[p.QUASAR_FLUX])
-    guess[[p.X, p.Y, p.INDEX]] = *position, 1.5
-    model = Model(pixels, box)
+    """The posterior of the host's and the quasar's parameters.
 
-    likelihood, modes = _search(model, np.clip(guess, box.low, box.high), rng)
+    Args:
+        scene: The image, its variance and its PSF.
+        options: The priors, the model and the sampler.
+        rng: The same state gives the same bits.
+    """
+    model, guess = _set_up(scene, options)
+    likelihood, modes = _search(model, guess, rng)
     sampler, likelihood, accurate = _explore(likelihood, modes, rng)
-    chain = (sampler.paper_draws if options.sampler == "paper" else sampler.independence_draws)(
-        options.min_ess
-    )
+    draw = sampler.paper_draws if options.sampler == "paper" else sampler.independence_draws
+    chain = draw(options.min_ess)
 
-    best, weights, frame = likelihood.anchor, likelihood.weights, pixels.frame
-    best_draw, least_chi2 = sampler.best_draw()
-    if least_chi2 < likelihood.anchor_chi2 - _MISSED_CHI2:
-        rival = settle(likelihood.quadrature, weights, best_draw[None])[0]
-        best = min(best, rival.anchor, key=lambda drawn: drawn.chi2(weights))
+    pixels, weights, frame = model.pixels, likelihood.weights, model.pixels.frame
+    best = _best_seen(likelihood, sampler)
     if options.quasar:
-        hostless = fit_hostless(pixels, weights, position, max_offset, options.sky)
+        hostless = fit_hostless(
+            pixels, weights, guess[p.QUASAR_POSITION], model.box.high[p.X], options.fit_sky
+        )
     else:
-        hostless = fit_sky_alone(pixels, weights, options.sky)
-    samples = p.physical(chain.points, box, frame)
-    percentiles = dict(
-        zip(samples, np.percentile(list(samples.values()), [16, 50, 84], axis=1).T, strict=True)
-    )
-    flags = p.limit_flags(percentiles, box, frame)
-    if chain.ess < options.min_ess or not accurate:
-        flags |= FitFlag.UNCONVERGED
+        hostless = fit_sky_alone(pixels, weights, options.fit_sky)
+    posterior = Posterior(p.physical(chain.points, model.box, frame))
+    unconverged = Flags.where({UNCONVERGED: chain.ess < options.min_ess or not accurate})
     return SceneFit(
-        samples=samples,
-        percentiles=percentiles,
-        best={name: float(value[0]) for name, value in p.physical(best.point[None], box, frame).items()},
+        posterior=posterior,
+        best={
+            name: float(value[0]) for name, value in p.physical(best.point[None], model.box, frame).items()
+        },
         quasar_image=best.quasar[0] * (best.point[p.QUASAR_FLUX] * frame.flux_unit),
         host_image=best.host * (best.point[p.HOST_FLUX] * frame.flux_unit),
-        sky=float(best.point[p.SKY] * frame.flux_unit),
         variance=np.divide(frame.flux_unit**2, weights, out=np.full_like(weights, np.inf), where=pixels.good),
         chi2=best.chi2(weights),
         pixels=int(pixels.good.sum()),
         ess=chain.ess,
-        flags=flags,
+        flags=Flags(unconverged + p.limit_flags(posterior.percentiles, model.box, frame)),
         hostless=in_scene_units(hostless, pixels),
+        provenance=Provenance(options),
     )
+
+
+def _set_up(scene: Scene, options: FitOptions) -> tuple[Model, np.ndarray]:
+    """The model within its priors, and a first guess from a rough hostless fit."""
+    pixels = Pixels(scene)
+    max_offset = options.priors.offset_pixels(scene.pixel_scale_arcsec)
+    position = brightest_position(pixels, max_offset)
+    guess = np.zeros(p.COUNT)
+    if options.quasar:
+        rough = fit_hostless(
+            pixels, 1 / pixels.variance, position, max_offset, options.fit_sky, tolerance=1e3
+        )
+        position = np.array([rough.x, rough.y])
+        guess[[p.QUASAR_X, p.QUASAR_Y, p.QUASAR_FLUX, p.SKY]] = rough.x, rough.y, rough.flux, rough.sky
+    guess[[p.X, p.Y, p.INDEX]] = *position, 1.5
+    box = p.prior_box(options, pixels.frame, guess[p.QUASAR_FLUX], pixels.total_flux())
+    return Model(pixels, box), np.clip(guess, box.low, box.high)
+
+
+def _best_seen(likelihood: Likelihood, sampler: HostSampler) -> Drawn:
+    """The anchor, unless the sampler has come upon a better mode."""
+    best_draw, least_chi2 = sampler.best_draw()
+    if least_chi2 > likelihood.anchor_chi2 - _MISSED_CHI2:
+        return likelihood.anchor
+    rival, _ = settle(likelihood.quadrature, likelihood.weights, best_draw[None])
+    return min(likelihood, rival, key=lambda each: each.anchor_chi2).anchor
 
 
 def _search(model: Model, guess: np.ndarray, rng: np.random.Generator) -> tuple[Likelihood, list[Mode]]:

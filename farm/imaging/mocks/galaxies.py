@@ -9,8 +9,8 @@ import numpy as np
 
 from farm.cosmology import Cosmology
 from farm.errors import InputError
-from farm.imaging.mocks.settings import SourceSettings, Target, for_filter
 from farm.imaging.mocks.clumpy import clumpy_image
+from farm.imaging.mocks.settings import SourceSettings, Target, for_filter
 from farm.imaging.scene import NJY_ZEROPOINT
 from farm.inputs.images import galaxy_library
 from farm.job import Arrays
@@ -74,7 +74,9 @@ class StampSource(GalaxySource):
         for key, path in self._files.items():
             if key not in prepared:
                 index = prepared[key] = galaxy_library.index_stamps(path, self.settings.stamp_pixel_kpc)
-                for z in np.unique(index[np.isfinite(index[:, galaxy_library.REDSHIFT]), galaxy_library.REDSHIFT]):
+                for z in np.unique(
+                    index[np.isfinite(index[:, galaxy_library.REDSHIFT]), galaxy_library.REDSHIFT]
+                ):
                     rows = index[:, galaxy_library.REDSHIFT] == z
                     scale = kpc_per_arcsec(cosmology, z)
                     index[rows, galaxy_library.PIXEL_KPC] = index[rows, galaxy_library.PIXEL_ARCSEC] * scale
@@ -89,7 +91,9 @@ class StampSource(GalaxySource):
         stamp = galaxy_library.read_stamp(list(self._files.values())[file], rows[chosen])
         pixel_kpc = rows[chosen, galaxy_library.PIXEL_KPC]
         if np.isnan(pixel_kpc):
-            pixel_kpc = rows[chosen, galaxy_library.PIXEL_ARCSEC] * prepared[array_key("kpc", self.target.z)][0]
+            pixel_kpc = (
+                rows[chosen, galaxy_library.PIXEL_ARCSEC] * prepared[array_key("kpc", self.target.z)][0]
+            )
         return _finished(regridded(stamp, pixel_kpc, kpc_per_pixel, side), rng), chosen
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from farm.errors import InputError
-from farm.imaging.mocks.settings import HostBiasSettings, Target, for_filter
 from farm.imaging.filters import PIXEL_ARCSEC, oversampling
-from farm.imaging.mocks.galaxies import array_key, galaxy_source, kpc_per_arcsec
 from farm.imaging.mocks.camera import Camera, Exposure, Mock, flux_njy, observe, observe_star
+from farm.imaging.mocks.galaxies import array_key, galaxy_source, kpc_per_arcsec
+from farm.imaging.mocks.settings import HostBiasSettings, Target, for_filter
 from farm.job import Arrays
 
 SIDE_LIMITS = (21, 1024)

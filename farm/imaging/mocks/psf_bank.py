@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from farm.errors import InputError
-from farm.imaging.mocks.settings import PsfSettings, for_filter
 from farm.imaging.filters import NIRCAM_FILTERS, PIXEL_ARCSEC, oversampling
 from farm.imaging.mocks.optics import built_in_psf
+from farm.imaging.mocks.settings import PsfSettings, for_filter
 from farm.inputs.images.planes import header_pixel_scale, open_planes
 from farm.inputs.images.psf import read_psf
 

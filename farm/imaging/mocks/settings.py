@@ -8,8 +8,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 from pydantic import Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
 
 from farm.cosmology import Cosmology
-from farm.imaging.mocks.clumpy import ClumpyDiscs
 from farm.imaging.filters import BUILT_IN_FILTERS, FilterName, Sensitivity, built_in_sensitivity
+from farm.imaging.mocks.clumpy import ClumpyDiscs
 from farm.imaging.scene import HOST_MAG_PRIOR, OFFSET_PIXELS, FitOptions, ModelSettings
 from farm.inputs.tables.photometry import BUNDLED, LIMIT_ERROR_MAG, read_photometry
 from farm.job import JobSettings
@@ -243,6 +243,6 @@ class HostBiasSettings(ModelSettings, PresetSettings, JobSettings):
 
     def fit_options(self, target: Target, quasar: bool) -> FitOptions:
         """The options of one of a mock's two fits."""
-        if width := self.priors.quasar_mag_width:
+        if (width := self.priors.quasar_mag_width) and not self.priors.quasar_mag:
             return self.options(quasar, quasar_mag=[target.quasar_mag - width, target.quasar_mag + width])
         return self.options(quasar)

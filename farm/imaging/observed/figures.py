@@ -8,8 +8,8 @@ from matplotlib.colors import AsinhNorm, Normalize
 from matplotlib.figure import Figure
 
 from farm.figures import styled_figure
-from farm.imaging.observed.result import HostFit
 from farm.imaging.observed.locate import distances
+from farm.imaging.observed.result import HostFit
 
 _MASKED = "0.75"
 _CORNER_LABELS = {

@@ -1,7 +1,7 @@
 """Fit a quasar and its host in a real image, with the campaigns' own model and sampler."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, Literal
@@ -9,19 +9,19 @@ from typing import Any, Literal
 import numpy as np
 
 from farm.errors import InputError
-from farm.imaging.observed import locate
-from farm.imaging.observed.noise import SkyNoise, measure_noise
 from farm.imaging.fit import fit_point_source, fit_scene
-from farm.imaging.observed.result import HostFit, summarise
+from farm.imaging.observed import locate
 from farm.imaging.observed.neighbours import find_neighbours
+from farm.imaging.observed.noise import SkyNoise, measure_noise
+from farm.imaging.observed.result import HostFit, summarise
 from farm.imaging.scene import FitOptions, SampledPsf, Scene, SceneFit
 from farm.imaging.settings import HostFitSettings
 from farm.inference.posterior import Posterior
 from farm.inference.provenance import Provenance
 from farm.inputs.images.planes import Source, recorded
-from farm.settings import resolve
-from farm.inputs.images.stamp import Stamp, read_stamp
 from farm.inputs.images.psf import Psf, read_psf
+from farm.inputs.images.stamp import Stamp, read_stamp
+from farm.settings import resolve
 
 MAX_PSFS = 100
 #: Finer PSFs are binned to this; it resolves F070W on NIRCam's long-wave pixels.
@@ -36,7 +36,7 @@ _LEAST_PEDESTAL = -0.2
 
 def fit_host(
     image: Source,
-    psf: Source | list[Source],
+    psf: Source | Sequence[Source],
     *,
     error: Source | None = None,
     weight: Source | None = None,
@@ -48,8 +48,8 @@ def fit_host(
     size: float | None = None,
     psf_oversampling: float | None = None,
     psf_effective: bool = False,
-    psf_error: Source | list[Source] | None = None,
-    psf_weight: Source | list[Source] | None = None,
+    psf_error: Source | Sequence[Source] | None = None,
+    psf_weight: Source | Sequence[Source] | None = None,
     sersic_index: float | Literal["free"] | None = None,
     quasar: bool | None = None,
     size_range: tuple[float, float] | None = None,

@@ -6,20 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from farm.imaging.observed.noise import SkyNoise
 from farm.imaging.observed.detection import best_fit, host_limit, judge
 from farm.imaging.observed.locate import near_pixels
+from farm.imaging.observed.noise import SkyNoise
 from farm.imaging.scene import QUANTITIES, FitOptions, SceneFit
 from farm.inference.flag import Flag, Flags
 from farm.inference.posterior import Posterior
 from farm.inference.result import Fit
-from farm.text import interval
-from farm.inputs.images.stamp import Stamp
 from farm.inputs.images.psf import Psf
+from farm.inputs.images.stamp import Stamp
+from farm.text import interval
 
 PSF_MISMATCH = Flag("psf_mismatch", "the residuals follow the quasar; try other PSFs")
 PSFS_DISAGREE = Flag("psfs_disagree", "the host is detected with some of the PSFs only")
-PSF_SKY = Flag("psf_sky", "a PSF's edge is not empty, which biases the magnitudes; mend its sky, or cut it wider")
+PSF_SKY = Flag(
+    "psf_sky", "a PSF's edge is not empty, which biases the magnitudes; mend its sky, or cut it wider"
+)
 OFF_CENTRE = Flag("off_centre", "the source is far from the image's middle; check its position")
 NOISE_UNMEASURED = Flag("noise_unmeasured", "too little empty sky; raise --size or give --noise-factor")
 ERRORS_TOO_LARGE = Flag("errors_too_large", "the sky is far quieter than its errors; give --noise-factor")
@@ -97,7 +99,10 @@ class HostFit(Fit):
             yield "quasar pixel", f"{self.quasar_x[1]:.2f}, {self.quasar_y[1]:.2f}"
             yield "PSF error", f"{self.mismatch_fraction:.1%} gains {self.mismatch_gain:.1f}"
         yield "delta_chi2", f"{self.delta_chi2:.1f}"
-        yield "chi2", f"{self.chi2:.1f} for {self.pixels} pixels; {self.neighbour_pixels} masked as neighbours"
+        yield (
+            "chi2",
+            f"{self.chi2:.1f} for {self.pixels} pixels; {self.neighbour_pixels} masked as neighbours",
+        )
         yield "ess", f"{self.ess:.0f}"
         yield "stamp", "{}[{}:{},{}:{}]".format(self.stamp.label, *self.section)
         yield "zeropoint", f"{self.zeropoint:.4f} AB, from {self.origins['zeropoint']}"

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from farm.errors import InputError
-from farm.inputs.images.planes import Plane, header_pixel_scale, open_planes
 from farm.inputs.images.noise_maps import MAP_NAMES, main_plane, read_variance
+from farm.inputs.images.planes import Plane, header_pixel_scale, open_planes
 
 MAX_PSF_SIDE = 4096
 MAX_OVERSAMPLING = 32

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from farm.errors import InputError
-from farm.inputs.images.planes import Plane, header_pixel_scale, named_plane, open_planes
 from farm.inputs.images.noise_maps import MAP_NAMES, main_plane, matching_plane, read_variance
+from farm.inputs.images.planes import Plane, header_pixel_scale, named_plane, open_planes
 from farm.inputs.images.zeropoints import header_zeropoint
 
 MAX_STAMP_SIDE = 1024
