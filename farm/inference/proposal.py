@@ -1,4 +1,4 @@
-"""The one adaptive proposal: Student-t components, mixed with the prior.
+"""The one adaptive proposal: Gaussians with wide tails, mixed with the prior.
 
 It lives in normal scores, Φ⁻¹ of the place within the prior's range. There a flat prior is a unit normal
 with no edges, and a posterior piled against an edge is one more rounded hill.
@@ -15,17 +15,17 @@ from scipy import special
 
 from farm.inference.convergence import weighted_count
 
-_DEGREES = 6
+#: A fit to draws is too thin where it has seen few, so each Gaussian is drawn at these multiples of its
+#: variance, with these probabilities.
+_SPREADS, _SPREAD_SHARES = np.array([1.0, 4.0, 16.0]), np.array([0.87, 0.11, 0.02])
 _MIN_PRIOR_SHARE, _MIN_SHARE, _NEW_SHARE = 0.03, 0.02, 0.2
-_MAX_COMPONENTS = 12
+_MAX_COMPONENTS, _NEW_COMPONENTS, _DRAWS_PER_COMPONENT_AND_DIMENSION = 12, 3, 12
 #: Weights are flattened until they amount to this many draws, or to this share of all, so that a poor
 #: proposal moves by stages.
-_MIN_DRAWS, _MIN_EFFICIENCY = 30.0, 0.02
+_MIN_DRAWS, _MIN_EFFICIENCY = 30, 0.02
 #: A component's old shape counts as this many draws when it is refitted.
-_MEMORY_DRAWS = 8.0
-_EM_STEPS = 4
-#: The share of the component that guards the tails, and its variance over that of the whole mixture.
-_GUARD_SHARE, _GUARD_SPREAD = 0.08, 4.0
+_MEMORY_DRAWS = 3.0
+_EM_STEPS = 5
 
 
 def log_prior(scores: np.ndarray) -> np.ndarray:
@@ -40,7 +40,7 @@ class Proposal:
     Attributes:
         shares: The probability of each component, and last that of the prior.
         means: Over (component, dimension).
-        shapes: The scale matrices, over (component, dimension, dimension).
+        shapes: The covariances, over (component, dimension, dimension).
     """
 
     shares: np.ndarray
@@ -70,7 +70,7 @@ class Proposal:
         if not len(self.means):
             return scores
         component = rng.choice(len(self.shares), count, p=self.shares)
-        tails = np.sqrt(_DEGREES / rng.chisquare(_DEGREES, (count, 1)))
+        tails = np.sqrt(rng.choice(_SPREADS, (count, 1), p=_SPREAD_SHARES))
         for place, root in enumerate(self._roots):
             own = component == place
             scores[own] = self.means[place] + scores[own] @ root.T * tails[own]
@@ -78,33 +78,22 @@ class Proposal:
 
     def density(self, scores: np.ndarray) -> np.ndarray:
         """At rows of scores."""
-        return self._terms(scores)[0].sum(axis=0)
+        return self._terms(scores).sum(axis=0)
 
     def refitted(self, scores: np.ndarray, log_weights: np.ndarray) -> "Proposal":
-        """Expectation-maximisation on weighted draws, with one more component if they allow it."""
+        """Expectation-maximisation on weighted draws, with more components if they allow it."""
         log_weights = _flattened(log_weights)
         draws = weighted_count(log_weights)
         heavy = log_weights > -9
         scores, log_weights = scores[heavy], log_weights[heavy]
+        affordable = math.ceil(1 + draws / (_DRAWS_PER_COMPONENT_AND_DIMENSION * scores.shape[1]))
         start = self
-        if len(self.means) < min(_MAX_COMPONENTS, 1 + draws / (8 * scores.shape[1])):
-            start = self._grown(scores, log_weights)
+        while len(start.means) < min(affordable, len(self.means) + _NEW_COMPONENTS, _MAX_COMPONENTS):
+            start = start._grown(scores, log_weights)
         fit, weights = start, special.softmax(log_weights) * draws
         for _ in range(_EM_STEPS):
             fit = fit._improved(scores, weights, start)
         return fit
-
-    def guarded(self) -> "Proposal":
-        """With a wide component over all others, since a fit to draws is too thin where it has seen few."""
-        weights = self.shares[:-1] / self.shares[:-1].sum()
-        mean = weights @ self.means
-        offsets = self.means - mean
-        shape = np.tensordot(weights, self.shapes, 1) + (offsets.T * weights) @ offsets
-        return self._with_component(_GUARD_SHARE, mean, _GUARD_SPREAD * shape)
-
-    def _with_component(self, share: float, mean: np.ndarray, shape: np.ndarray) -> "Proposal":
-        shares = np.append(share, (1 - share) * self.shares)
-        return Proposal(shares, np.vstack([mean, self.means]), np.concatenate([[shape], self.shapes]))
 
     def _grown(self, scores: np.ndarray, log_weights: np.ndarray) -> "Proposal":
         """With a new component where the present mixture is most short of draws."""
@@ -113,21 +102,22 @@ class Proposal:
         if len(self.means):
             shape = shape + self.shapes[self.shares[:-1].argmax()] / 8
         share = _NEW_SHARE if len(self.means) else 1 - _MIN_PRIOR_SHARE
-        return self._with_component(share, scores[worst], shape + 1e-12 * np.eye(scores.shape[1]))
+        shares = np.append(share, (1 - share) * self.shares)
+        shapes = np.concatenate([[shape + 1e-12 * np.eye(scores.shape[1])], self.shapes])
+        return Proposal(shares, np.vstack([scores[worst], self.means]), shapes)
 
     def _improved(self, scores: np.ndarray, weights: np.ndarray, memory: "Proposal") -> "Proposal":
         """One step of expectation-maximisation, with `weights` in units of draws."""
-        terms, squares = self._terms(scores)
+        terms = self._terms(scores)
         owned = terms / terms.sum(axis=0) * weights
         counts = owned.sum(axis=1)
-        # A Student-t discounts its far members.
-        pulls = owned[:-1] * (_DEGREES + scores.shape[1]) / (_DEGREES + squares)
+        pulls = owned[:-1]
         means = (pulls @ scores + memory.means) / (pulls.sum(axis=1, keepdims=True) + 1)
         offsets = scores.T - means[..., None]
         scatter = (offsets * pulls[:, None]) @ offsets.mT
         kept = (counts[:-1] + _MEMORY_DRAWS)[:, None, None]
         # Few draws understate a spread, and a narrow proposal costs more than a wide one.
-        widening = 1.1 + 3 / kept
+        widening = 1.05 + 3 / kept
         shapes = (scatter + _MEMORY_DRAWS * memory.shapes) / kept * widening
         shares = np.maximum(counts / weights.sum(), [*[_MIN_SHARE] * len(means), _MIN_PRIOR_SHARE])
         return Proposal(shares / shares.sum(), means, shapes)
@@ -140,16 +130,18 @@ class Proposal:
     def _whitening(self) -> np.ndarray:
         return np.linalg.inv(self._roots)
 
-    def _terms(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The density that each component and the prior add, and each component's squared distances."""
-        dimensions = scores.shape[1]
+    def _terms(self, scores: np.ndarray) -> np.ndarray:
+        """The density that each component, and last the prior, adds at each row of scores."""
         white = self._whitening @ scores.T
         white -= self._whitening @ self.means[..., None]
         squares = np.einsum("kdn,kdn->kn", white, white)
-        norm = special.poch(_DEGREES / 2, dimensions / 2) / (np.pi * _DEGREES) ** (dimensions / 2)
-        heights = norm / np.diagonal(self._roots, axis1=1, axis2=2).prod(axis=1, keepdims=True)
-        densities = heights * np.exp(-(_DEGREES + dimensions) / 2 * np.log(1 + squares / _DEGREES))
-        return self.shares[:, None] * np.vstack([densities, np.exp(log_prior(scores))]), squares
+        heights = _SPREAD_SHARES / (2 * np.pi * _SPREADS) ** (scores.shape[1] / 2)
+        # Each spread is four times the last, so one exponential serves all three. Denormals are slow.
+        widest = np.exp(np.maximum(squares / (-2 * _SPREADS[2]), -40))
+        wide = np.square(np.square(widest))
+        profile = heights[0] * np.square(np.square(wide)) + heights[1] * wide + heights[2] * widest
+        volumes = np.diagonal(self._roots, axis1=1, axis2=2).prod(axis=1, keepdims=True)
+        return self.shares[:, None] * np.vstack([profile / volumes, np.exp(log_prior(scores))])
 
 
 def _even_places(count: int, dimensions: int, rng: np.random.Generator) -> np.ndarray:

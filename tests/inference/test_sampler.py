@@ -83,8 +83,15 @@ def test_a_proposals_density_is_scipys(dimensions):
     rng = np.random.default_rng(0)
     roots, scores = rng.normal(size=(2, dimensions, 20)), rng.normal(size=(50, dimensions))
     proposal = Proposal(np.array([0.6, 0.3, 0.1]), rng.normal(size=(2, dimensions)), roots @ roots.mT / 20)
-    hills = [stats.multivariate_t(*pair, df=10) for pair in zip(proposal.means, proposal.shapes, strict=True)]
-    parts = [*(hill.pdf(scores) for hill in hills), stats.norm.pdf(scores).prod(axis=1)]
+    spreads = {1: 0.87, 4: 0.11, 16: 0.02}
+    parts = [
+        sum(
+            share * stats.multivariate_normal(mean, spread * shape).pdf(scores)
+            for spread, share in spreads.items()
+        )
+        for mean, shape in zip(proposal.means, proposal.shapes, strict=True)
+    ]
+    parts.append(stats.norm.pdf(scores).prod(axis=1))
     assert proposal.density(scores) == pytest.approx(proposal.shares @ parts)
 
 
