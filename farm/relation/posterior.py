@@ -16,7 +16,7 @@ from farm.relation.settings import FitSettings
 
 #: Ziparo §2.4.
 PAPER_STEPS, PAPER_BURN_STEPS = 20_000, 5_000
-_WARM_DRAWS, _ROUND_DRAWS, _MAX_WARM_UP_ROUNDS = 300, 384, 30
+_WARM_DRAWS, _ROUND_DRAWS, _MAX_WARM_UP_ROUNDS = 200, 192, 30
 
 #: Reported beside `QUANTITIES` under a count constraint.
 COUNT_QUANTITIES = {
