@@ -27,10 +27,15 @@ Arrays = dict[str, np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """A dimension with its distinct numbers or labels.
+    """A dimension of a cube.
 
-    `details` holds, for each label, the JSON values that it stands for (a target's redshift and
-    magnitudes). A store refuses a label whose details have changed, and grows for a new label.
+    Attributes:
+        name: An identifier.
+        values: Distinct numbers or labels.
+        units: The unit of the values, as astropy spells it.
+        long_name: What they are, in words.
+        details: For each label, the JSON values that it stands for (a target's redshift and magnitudes).
+            A store refuses a label whose details have changed, and grows for a new label.
     """
 
     name: str
@@ -45,7 +50,16 @@ class Axis:
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """One output of each cell: a number, or an array over the `extra` axes."""
+    """One output of each cell.
+
+    Attributes:
+        name: An identifier.
+        units: Its unit, or "1".
+        long_name: What it is, in words.
+        dtype: A NumPy type of floats, integers or booleans.
+        extra: The axes of an output that is an array.
+        attrs: Further attributes of the stored variable.
+    """
 
     name: str
     units: str
@@ -62,9 +76,13 @@ class Variable:
 
 @dataclass(frozen=True, eq=False)
 class Cube:
-    """A grid of cells. The one without a `name` is the store's root; any other is a group in it.
+    """A grid of cells.
 
-    `seconds_per_cell` is a rough cost on one core. It sizes blocks and never changes a result.
+    Attributes:
+        axes: Its dimensions.
+        variables: What each cell gives.
+        seconds_per_cell: A rough cost on one core. It sizes blocks and never changes a result.
+        name: The group that it is stored in. The one cube without a name is the store's root.
     """
 
     axes: tuple[Axis, ...]
@@ -142,7 +160,12 @@ JS = TypeVar("JS", bound=JobSettings)
 
 
 class Job(ABC, Generic[JS]):
-    """A kind of campaign. Construction is cheap, since the driver and every worker do it."""
+    """A kind of campaign. Construction is cheap, since the driver and every worker do it.
+
+    Args:
+        settings: The job file, as the class's own `Settings` model.
+        prepared: What `prepare` gave, when it comes from a store.
+    """
 
     #: The model of the job file.
     Settings: type[JS]

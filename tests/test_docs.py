@@ -1,4 +1,4 @@
-"""The manual's examples run, its links lead somewhere, and its generated page is current."""
+"""The manual's examples run, its links lead somewhere, and its generated pages are current."""
 
 import json
 import os
@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from docs.api_page import api_page
 from docs.settings_page import settings_page
 
 ROOT = Path(__file__).parents[1]
+RELEASED = "9bc40b0"
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("*/README.md")])
 PAGES = [page for page in PAGES if not page.parent.name.startswith(".")]
 
@@ -52,8 +54,31 @@ def name(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=name)
 def test_examples_run(page, tmp_path):
+    run_examples(page, ROOT, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """The manual and job files of the last release."""
+    folder = tmp_path_factory.mktemp("released")
+    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASED], capture_output=True)
+    if archive.returncode:
+        pytest.skip("the project's git history is not here")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
+
+
+@pytest.mark.validate
+def test_the_released_manuals_examples_still_run(released, tmp_path_factory):
+    runnable = [page for page in released.rglob("*.md") if any(examples(page))]
+    assert len(runnable) > 10
+    for page in runnable:
+        run_examples(page, released, tmp_path_factory.mktemp(page.stem))
+
+
+def run_examples(page, root, tmp_path):
     for folder in ("jobs", "configs"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
+        shutil.copytree(root / folder, tmp_path / folder)
     done = subprocess.run(
         [sys.executable, "-W", "error", "-c", RUNNER],
         input=json.dumps(list(examples(page))),
@@ -62,7 +87,7 @@ def test_examples_run(page, tmp_path):
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, f"{page}: {done.stderr}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
@@ -75,7 +100,6 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
-def test_the_settings_page_is_current():
-    assert (ROOT / "docs/settings.md").read_text("utf-8") == settings_page(), (
-        "run `python docs/settings_page.py`"
-    )
+@pytest.mark.parametrize(("page", "generate"), [("settings", settings_page), ("api", api_page)])
+def test_generated_pages_are_current(page, generate):
+    assert (ROOT / f"docs/{page}.md").read_text("utf-8") == generate(), f"run `python docs/{page}_page.py`"

@@ -37,7 +37,8 @@ class Input:
         return cls(role, str(path), checksum(path), dict(columns or {}))
 
     def __str__(self) -> str:
-        chosen = ", ".join(f"{name} = {column}" for name, column in self.columns.items())
+        pairs = self.columns.items()
+        chosen = ", ".join(name if name == column else f"{name} = {column}" for name, column in pairs)
         return f"{self.source} ({chosen})" if chosen else self.source
 
 
