@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -41,10 +40,7 @@ def write_report(store: str | Path, out: str | Path | None = None) -> Report:
 
 def _results(store: Store) -> Iterable[Part]:
     """A user's own job gets no science figures: a report never runs code that a store names."""
-    if store.kind not in BUILT_IN:
-        return ()
-    legacy = f"farm.report.{store.kind.replace('-', '_')}"
-    return stored_job(store).report(store) or import_module(legacy).sections(store)
+    return stored_job(store).report(store) if store.kind in BUILT_IN else ()
 
 
 def _warning(store: Store, tallies: Mapping[str, Tally]) -> str:
