@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field
 
 from farm.settings import Settings, fingerprint
@@ -126,6 +127,11 @@ class Cells:
     def rng(self, cell: int) -> np.random.Generator:
         """A fresh generator of that cell's own random stream."""
         return np.random.default_rng(int(self.seeds[cell]))
+
+
+def described(dims: str | Sequence[str], values: ArrayLike, units: str, long_name: str) -> tuple[Any, ...]:
+    """A variable or coordinate of an xarray Dataset, with the labels that every one has to have."""
+    return dims, np.asarray(values), {"units": units, "long_name": long_name}
 
 
 @dataclass(frozen=True, eq=False)

@@ -111,6 +111,17 @@ def _check_range(pair: list[float]) -> list[float]:
     return pair
 
 
+def within(low: float, high: float, remedy: str = "give values") -> AfterValidator:
+    """Annotates a list whose values must all lie from `low` to `high`."""
+
+    def check(values: list[float]) -> list[float]:
+        if not low <= min(values) <= max(values) <= high:
+            raise ValueError(f"{remedy} between {low:g} and {high:g}")
+        return values
+
+    return AfterValidator(check)
+
+
 def resolve_path(value: Any, info: ValidationInfo) -> Path:
     """A relative path is taken from the folder of the file that names it.
 

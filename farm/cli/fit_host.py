@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from farm.cli.output import Json, Overrides, Preset, changes, option, show
+from farm.cli.output import Json, Overrides, Preset, call_twin, changes, option, show
 from farm.errors import InputError
 
 app = typer.Typer()
@@ -70,6 +70,7 @@ def fit_host(
     as_json: Json = False,
 ) -> None:
     """Fit a quasar and its host galaxy in a real image."""
+    options = dict(locals())
     if (target is None) != (z is None):
         raise InputError("the [[targets]] entry needs both --target NAME and --z")
     index: Any = sersic_index and sersic_index.lower()
@@ -85,32 +86,8 @@ def fit_host(
     if target is not None and z is not None:
         header = {} if filter and exposure else read_header(image)
         export.describe_target(header, not no_quasar, target, z, filter, exposure)
-    fit = fit_host(
-        image,
-        psf,
-        error=error,
-        weight=weight,
-        mask=mask,
-        zeropoint=zeropoint,
-        pixel_scale=pixel_scale,
-        xy=xy,
-        radec=radec,
-        size=size,
-        psf_oversampling=psf_oversampling,
-        psf_effective=psf_effective,
-        psf_error=psf_error,
-        psf_weight=psf_weight,
-        sersic_index=index,
-        quasar=False if no_quasar else None,
-        size_range=size_range,
-        max_offset=max_offset,
-        mask_neighbours=not keep_neighbours,
-        noise_factor=noise_factor,
-        min_ess=min_ess,
-        seed=seed,
-        preset=preset,
-        overrides=changes(assignments),
-    )
+    renamed = {"quasar": False if no_quasar else None, "mask_neighbours": not keep_neighbours}
+    fit = call_twin(fit_host, options | renamed | {"sersic_index": index, "overrides": changes(assignments)})
     summary, text = fit.summary(), str(fit)
     if target is not None and z is not None:
         summary["targets_entry"] = export.targets_entry(fit, target, z, filter, exposure)

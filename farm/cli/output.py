@@ -1,7 +1,9 @@
 """Options and printing that all verbs share."""
 
+import inspect
 import json
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -9,6 +11,8 @@ from farm.text import plain
 
 if TYPE_CHECKING:
     from farm.inference.result import Result
+
+T = TypeVar("T")
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
 Overrides = Annotated[
@@ -35,6 +39,11 @@ def changes(assignments: list[str] | None) -> dict[str, Any]:
     from farm.settings import parse_assignments
 
     return parse_assignments(assignments or [])
+
+
+def call_twin(twin: Callable[..., T], options: Mapping[str, object]) -> T:
+    """Call a verb's Python twin with those of the command's options that it has a parameter for."""
+    return twin(**{name: options[name] for name in inspect.signature(twin).parameters if name in options})
 
 
 def show_result(result: "Result", as_json: bool) -> None:

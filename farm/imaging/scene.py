@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, Field, Strict, field_validator
 
 from farm.inference.flag import Flag
 from farm.inference.posterior import Posterior, Quantity
 from farm.inference.result import Fit
-from farm.settings import Range, Settings
+from farm.settings import Range, Settings, within
 from farm.text import interval
 
 #: The AB magnitude of 1 nJy.
@@ -89,38 +89,35 @@ class Scene:
     centre: tuple[float, float] | None = None
 
 
-def _within(low: float, high: float) -> AfterValidator:
-    def check(pair: list[float]) -> list[float]:
-        if not low <= pair[0] < pair[1] <= high:
-            raise ValueError(f"give two different values between {low:g} and {high:g}")
-        return pair
-
-    return AfterValidator(check)
+def _has_width(pair: list[float]) -> list[float]:
+    if pair[0] == pair[1]:
+        raise ValueError("give two different values")
+    return pair
 
 
-_Pair = Annotated[Range, BeforeValidator(lambda value: list(value) if isinstance(value, tuple) else value)]
+_Pair = Annotated[Range, Strict(False), AfterValidator(_has_width)]
 
 
 class Priors(Settings):
     """The host fit's uniform priors (Berger et al. §2.3). Each range is `[low, high]`."""
 
-    host_mag: Annotated[_Pair, _within(-30, 60)] | None = Field(
+    host_mag: Annotated[_Pair, within(-30, 60)] | None = Field(
         None, description="Host magnitude; by default 20 to 30, widened for a source beyond that"
     )
-    quasar_mag: Annotated[_Pair, _within(-30, 60)] | None = Field(
+    quasar_mag: Annotated[_Pair, within(-30, 60)] | None = Field(
         None, description="Quasar magnitude; by default from 1 brighter to 5 fainter than the hostless fit"
     )
     quasar_mag_width: float | None = Field(
         None, gt=0, le=10, description="Or ± this about a mock's true magnitude, or the hostless fit's"
     )
-    semi_axis_arcsec: Annotated[_Pair, _within(1e-3, 100)] = Field(
+    semi_axis_arcsec: Annotated[_Pair, within(1e-3, 100)] = Field(
         [0.031, 0.651], description="Both half-light semi-axes, with minor ≤ major"
     )
     max_offset_pixels: float | None = Field(
         None, gt=0, le=1000, description="Both centres, ±; by default 0.093″ and at least 3 pixels"
     )
     max_offset_arcsec: float | None = Field(None, ge=1e-3, le=10, description="Replaces max_offset_pixels")
-    sersic_index: Annotated[_Pair, _within(*SERSIC_INDEX_LIMITS)] = Field(
+    sersic_index: Annotated[_Pair, within(*SERSIC_INDEX_LIMITS)] = Field(
         list(SERSIC_INDEX_LIMITS), description="The index, when it is free"
     )
 

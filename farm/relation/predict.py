@@ -15,6 +15,7 @@ from scipy.special import ndtr, softmax
 from farm.errors import InputError
 from farm.inference.provenance import Provenance
 from farm.inference.result import Result
+from farm.job import described
 from farm.published import Relation
 from farm.relation.counts import WHOLE_SKY_ARCMIN2, ExpectedCount, Footprint
 from farm.relation.cuts import LOG_EDDINGTON, Cuts
@@ -112,8 +113,8 @@ class Prediction(Result):
         binned = _binning(self.log_mstar, true.log_mstar, settings.mstar_error) @ probability
         binned = binned @ _binning(log_mbh, true.log_mbh, settings.mbh_error).T
         coords = {
-            "log_mstar": ("log_mstar", self.log_mstar, {"units": "dex", "long_name": "observed log M*"}),
-            "log_mbh": ("log_mbh", log_mbh, {"units": "dex", "long_name": "observed log M_BH"}),
+            "log_mstar": described("log_mstar", self.log_mstar, "dex", "observed log M*"),
+            "log_mbh": described("log_mbh", log_mbh, "dex", "observed log M_BH"),
         }
         attrs = {"units": "dex-2", "long_name": "probability density of detected AGN"}
         return xr.DataArray(binned / _BIN**2, coords, list(coords), "density", attrs)
@@ -127,26 +128,20 @@ class Prediction(Result):
         n_obs = self.count(self.relation.slope, norm, scatter[:, None])
         low, high = self.settings.counts.n_obs
         dims = "scatter", "intercept"
-        return xr.Dataset(
-            {
-                "n_obs": (dims, n_obs, {"units": "1", "long_name": "AGN expected"}),
-                "permitted": (dims, (n_obs > low) & (n_obs < high), {"units": "1", "long_name": "permitted"}),
-            },
-            {
-                "scatter": ("scatter", scatter, {"units": "dex", "long_name": "intrinsic scatter"}),
-                "intercept": (
-                    "intercept",
-                    intercept,
-                    {"units": "dex", "long_name": "log M_BH at log M* = 0"},
-                ),
-            },
-        )
+        variables = {
+            "n_obs": described(dims, n_obs, "1", "AGN expected"),
+            "permitted": described(dims, (n_obs > low) & (n_obs < high), "1", "permitted"),
+            "scatter": described("scatter", scatter, "dex", "intrinsic scatter"),
+            "intercept": described("intercept", intercept, "dex", "log M_BH at log M* = 0"),
+        }
+        return xr.Dataset(variables)
 
     def to_xarray(self) -> xr.Dataset:
         """The distribution, the observed relation and, if there is one, the permitted region."""
-        attrs = {"units": "dex", "long_name": "mean observed log M_BH"}
         dataset = self.distribution().to_dataset()
-        dataset["observed_log_mbh"] = ("log_mstar", self.observed_log_mbh, attrs)
+        dataset["observed_log_mbh"] = described(
+            "log_mstar", self.observed_log_mbh, "dex", "mean observed log M_BH"
+        )
         return dataset.merge(self.permitted_region()) if self.has_permitted_region else dataset
 
     def mock(self, count: int) -> dict[str, np.ndarray]:

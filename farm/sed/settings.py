@@ -5,16 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from farm.cosmology import Cosmology
-from farm.settings import PresetSettings, Range
-
-
-def _within(low: float, high: float) -> AfterValidator:
-    def check(pair: list[float]) -> list[float]:
-        if pair[0] < low or pair[1] > high:
-            raise ValueError(f"keep it within [{low:g}, {high:g}], which the models cover")
-        return pair
-
-    return AfterValidator(check)
+from farm.settings import PresetSettings, Range, within
 
 
 def _has_width(pair: list[float]) -> list[float]:
@@ -40,21 +31,19 @@ class SedSettings(PresetSettings):
 
     presets = PRESETS
 
-    log_mass: Annotated[Range, _within(3, 14), AfterValidator(_has_width)] = Field(
+    log_mass: Annotated[Range, within(3, 14), AfterValidator(_has_width)] = Field(
         [8.0, 12.0], description="log10 of the mass formed, M☉"
     )
-    age_fraction: Annotated[Prior, _within(0, 1)] = Field(
+    age_fraction: Annotated[Prior, within(0, 1)] = Field(
         [0.0, 1.0], description="Time since star formation began, over the age of the universe"
     )
-    tau_gyr: Annotated[Prior, _within(0.001, 100)] = Field(
+    tau_gyr: Annotated[Prior, within(0.001, 100)] = Field(
         [0.01, 20.0], description="Timescale of the delayed-τ history"
     )
-    log_z_stars: Annotated[Prior, _within(-2.3, 0.69)] = Field([-2.0, 0.2], description="Stars' log10 Z/Z☉")
-    tau_5500: Annotated[Prior, _within(0, 4)] = Field(
-        [0.0, 2.0], description="Dust's optical depth at 5500 Å"
-    )
-    log_z_gas: Annotated[Prior, _within(-2.3, 0.69)] = Field([-2.0, 0.5], description="Gas's log10 Z/Z☉")
-    log_u: Annotated[Prior, _within(-4, 0)] = Field([-3.0, 0.0], description="Ionisation parameter")
+    log_z_stars: Annotated[Prior, within(-2.3, 0.69)] = Field([-2.0, 0.2], description="Stars' log10 Z/Z☉")
+    tau_5500: Annotated[Prior, within(0, 4)] = Field([0.0, 2.0], description="Dust's optical depth at 5500 Å")
+    log_z_gas: Annotated[Prior, within(-2.3, 0.69)] = Field([-2.0, 0.5], description="Gas's log10 Z/Z☉")
+    log_u: Annotated[Prior, within(-4, 0)] = Field([-3.0, 0.0], description="Ionisation parameter")
     limits: Literal["censored", "measured"] = Field(
         "censored", description="Whether a limit stays one, or counts as a measurement with its error"
     )

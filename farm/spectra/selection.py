@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from farm.job import DONE, FAILED, PENDING, Arrays, Cube, Results
+from farm.job import DONE, FAILED, PENDING, Arrays, Cube, Results, described
 from farm.spectra.detection import MEASUREMENTS, judge
 from farm.spectra.settings import Rule, Selection
 
@@ -34,8 +34,7 @@ def selection_dataset(results: Results, grid: Cube, controls: Cube, settings: Se
     """The `selection` group. Probabilities are NaN where no spectrum has been measured."""
     counts, control = count(results, grid, settings), count(results, controls, settings)
     coords = {
-        axis.name: (axis.name, np.asarray(axis.values), {"units": axis.units, "long_name": axis.long_name})
-        for axis in grid.axes[:-1]
+        axis.name: described(axis.name, axis.values, axis.units, axis.long_name) for axis in grid.axes[:-1]
     }
     rates = binomial("p_detect", counts["n_detected"], counts["n_done"])
     boundary, flag = trace_boundary(coords["log_mstar"][1], coords["log_mbh"][1], rates["p_detect"], settings)
@@ -50,11 +49,7 @@ def selection_dataset(results: Results, grid: Cube, controls: Cube, settings: Se
     }
     units = {"boundary": coords["log_mbh"][2]["units"]}
     variables = {
-        name: (
-            tuple(coords)[: array.ndim],
-            array,
-            {"units": units.get(name, "1"), "long_name": LONG_NAMES[name]},
-        )
+        name: described(tuple(coords)[: array.ndim], array, units.get(name, "1"), LONG_NAMES[name])
         for name, array in values.items()
     }
     return xr.Dataset(variables, coords, attrs=settings.model_dump())

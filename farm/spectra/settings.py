@@ -3,11 +3,11 @@
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from farm.cosmology import Cosmology
 from farm.job import JobSettings
-from farm.settings import MAX_AXIS_LENGTH, AxisValues, Range, Settings
+from farm.settings import MAX_AXIS_LENGTH, AxisValues, Range, Settings, within
 
 LIGHT_KMS = 299_792.458
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
@@ -16,26 +16,17 @@ MAX_CHANNELS = 20_001
 NOISE_RANGE = (1e-25, 1e-12)
 
 
-def _within(low: float, high: float, remedy: str) -> AfterValidator:
-    def check(values: list[float]) -> list[float]:
-        if not low <= min(values) <= max(values) <= high:
-            raise ValueError(f"{remedy}, between {low:g} and {high:g}")
-        return values
-
-    return AfterValidator(check)
-
-
 class Grid(Settings):
     """The axes. Each is a list, or `{start, stop, num}`."""
 
-    z: Annotated[AxisValues, _within(0.01, 30, "give redshifts")] = Field([5.0], description="Redshifts")
-    noise: Annotated[AxisValues, _within(*NOISE_RANGE, "give the rms in erg/s/cm²/Å")] = Field(
+    z: Annotated[AxisValues, within(0.01, 30, "give redshifts")] = Field([5.0], description="Redshifts")
+    noise: Annotated[AxisValues, within(*NOISE_RANGE, "give the rms in erg/s/cm²/Å")] = Field(
         [6e-21, 2.4e-20], description="Depths: rms of one channel, erg/s/cm²/Å"
     )
-    log_mstar: Annotated[AxisValues, _within(3, 14, "give log10 of the mass in M☉")] = Field(
+    log_mstar: Annotated[AxisValues, within(3, 14, "give log10 of the mass in M☉")] = Field(
         description="Stellar masses, log10 M☉"
     )
-    log_mbh: Annotated[AxisValues, _within(0, 12, "give log10 of the mass in M☉")] = Field(
+    log_mbh: Annotated[AxisValues, within(0, 12, "give log10 of the mass in M☉")] = Field(
         description="Black hole masses, log10 M☉"
     )
 
@@ -43,7 +34,7 @@ class Grid(Settings):
 class Host(Settings):
     """The galaxy and its narrow line."""
 
-    sfr: Annotated[Range, _within(1e-6, 1e5, "give rates in M☉/yr")] = Field(
+    sfr: Annotated[Range, within(1e-6, 1e5, "give rates in M☉/yr")] = Field(
         [0.1, 200.0], description="Range of the star formation rate, drawn log-uniformly, M☉/yr"
     )
     halpha_per_sfr: float = Field(
@@ -65,7 +56,7 @@ class Agn(Settings):
     eddington_distribution: Literal["log-uniform", "log-normal"] = Field(
         "log-uniform", description='"log-uniform" as in Ziparo et al., or "log-normal" as in Li et al.'
     )
-    eddington_ratio: Annotated[Range, _within(1e-8, 1e3, "give ratios, not their logarithms")] = Field(
+    eddington_ratio: Annotated[Range, within(1e-8, 1e3, "give ratios, not their logarithms")] = Field(
         [0.1, 1.0], description="Range of the log-uniform Eddington ratio"
     )
     log_eddington_mean: float = Field(-1.0, ge=-8, le=3, description="Mean of the log-normal one, log10")

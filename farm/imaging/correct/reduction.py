@@ -11,7 +11,7 @@ from farm.imaging.correct.result import Correction
 from farm.imaging.mocks.settings import HostBiasSettings
 from farm.imaging.scene import UNCONVERGED, has_flag
 from farm.inference.posterior import QUANTILES
-from farm.job import FAILED, PENDING
+from farm.job import FAILED, PENDING, described
 from farm.magnitude_posterior import stored_posteriors
 
 if TYPE_CHECKING:
@@ -58,9 +58,6 @@ def reduce_magnitudes(settings: HostBiasSettings, cube: xr.Dataset) -> xr.Datase
     spanned = np.append(edges, [result.measured for result in results]) / GRID_STEP_MAG
     mag = np.arange(round(np.nanmin(spanned)), round(np.nanmax(spanned)) + 1) * GRID_STEP_MAG
     density = [r.posterior.density(mag) if r.posterior else np.full(len(mag), np.nan) for r in results]
-
-    def described(dims: Any, values: Any, units: str, long_name: str) -> tuple[Any, ...]:
-        return dims, np.asarray(values), {"units": units, "long_name": long_name}
 
     def fields(names: dict[str, tuple[str, str]]) -> dict[str, Any]:
         return {key: described("target", [getattr(r, key) for r in results], *names[key]) for key in names}

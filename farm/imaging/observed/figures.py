@@ -1,13 +1,12 @@
 """Figures of a real image's fit."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.colors import AsinhNorm, Normalize
 from matplotlib.figure import Figure
 
-from farm.figures import styled_figure
+from farm.figures import posterior, styled_figure
 from farm.imaging.observed.locate import distances
 from farm.imaging.observed.result import HostFit
 
@@ -62,7 +61,7 @@ def fit_figure(fit: HostFit) -> Figure:
     return figure
 
 
-def _draw_profile(ax: Any, fit: HostFit, centre: tuple[float, float]) -> None:
+def _draw_profile(ax: Axes, fit: HostFit, centre: tuple[float, float]) -> None:
     best, scale = fit.best, fit.pixel_scale_arcsec
     used = np.isfinite(best.variance)
     radius = distances(used.shape, centre)[used]
@@ -104,35 +103,13 @@ def _draw_profile(ax: Any, fit: HostFit, centre: tuple[float, float]) -> None:
 
 
 def _verdict(fit: HostFit) -> str:
-    low, middle, high = fit.host_mag
     if fit.host_detected:
-        return f"Host ${middle:.3f}^{{+{high - middle:.3f}}}_{{-{middle - low:.3f}}}$ mag"
+        return f"Host {posterior.typeset(fit.host_mag, 3)} mag"
     return f"No host detected: fainter than {fit.host_mag_limit:.2f} mag"
 
 
 def corner_figure(fit: HostFit) -> Figure:
     """The posterior of each parameter that was free, other than the centres and the sky."""
-    import corner
-
-    names = [name for name in _CORNER_LABELS if name in fit.samples and np.ptp(fit.samples[name]) > 0]
-    with styled_figure(7.1, 7.1) as figure:
-        figure.set_layout_engine(None)  # corner lays its panels out itself
-        corner.corner(
-            np.column_stack([fit.samples[name] for name in names]),
-            fig=figure,
-            labels=[_CORNER_LABELS[name] for name in names],
-            quantiles=(0.16, 0.5, 0.84),
-            levels=(0.68, 0.95),
-            range=[0.999] * len(names),
-            smooth=1.0,
-            plot_datapoints=False,
-            plot_density=False,
-            fill_contours=True,
-            color="C0",
-            max_n_ticks=3,
-            labelpad=0.15,
-            quiet=True,
-        )
-        figure.subplots_adjust(left=0.13, bottom=0.13, right=0.98, top=0.98)
-        figure.text(0.96, 0.95, _verdict(fit), ha="right", va="top")
+    figure = posterior.corner_figure(fit.posterior, _CORNER_LABELS, digits=3)
+    figure.text(0.96, 0.95, _verdict(fit), ha="right", va="top")
     return figure

@@ -7,8 +7,6 @@ import gzip
 import itertools
 import math
 import os
-import warnings
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from farm.errors import InputError
-from farm.inputs.images.planes import Plane, header_pixel_scale
+from farm.inputs.images.planes import Plane, header_pixel_scale, reading_fits
 
 MAX_STAMP_SIDE = 4096
 #: The columns of an index. A stamp's pixel is known in kpc or in arcsec, and the other is NaN.
@@ -79,22 +77,11 @@ def _next_unit(file: Any, label: str) -> tuple[Any, np.ndarray | None]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    from astropy.io import fits
-    from astropy.utils.exceptions import AstropyWarning
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", AstropyWarning)  # odd header cards
-        try:
-            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-                if not file.peek(6).startswith(b"SIMPLE"):
-                    raise ValueError("it does not open with a FITS header")
-                yield file
-        except InputError:
-            raise
-        except (OSError, EOFError, ValueError, TypeError, KeyError, zlib.error, fits.VerifyError) as error:
-            raise InputError(
-                f"the stamps {path} are not FITS, or are cut short or damaged: {error}"
-            ) from None
+    opener = gzip.open if path.suffix == ".gz" else open
+    with reading_fits(f"the file of stamps {path}"), opener(path, "rb") as file:
+        if not file.peek(6).startswith(b"SIMPLE"):
+            raise ValueError("it does not open with a FITS header")
+        yield file
 
 
 def _scale(label: str, headers: list[Any]) -> tuple[float, float, float]:

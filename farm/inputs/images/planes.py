@@ -87,22 +87,29 @@ def open_planes(source: Any, role: str, maps: Collection[str] = ()) -> Iterator[
         yield [_array_plane(source, role)]
         return
     from astropy.io import fits
-    from astropy.utils.exceptions import AstropyWarning
 
     path, wanted = split_extension(source)
     if not path.is_file():
         raise InputError(f"the {role} {path} {'is not a file' if path.exists() else 'does not exist'}")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", AstropyWarning)  # odd header cards; a short file fails when read
+    # An open file, so that astropy takes no name for an address to download from.
+    with reading_fits(f"the {role} {path}"), path.open("rb") as file, fits.open(file, memmap=False) as hdus:
+        yield _file_planes(hdus, path, wanted, role, maps)
+
+
+@contextmanager
+def reading_fits(label: str) -> Iterator[None]:
+    """Turn whatever a bad FITS file raises within the block into one message."""
+    from astropy.io.fits import VerifyError
+    from astropy.utils.exceptions import AstropyWarning
+
+    with warnings.catch_warnings(action="ignore", category=AstropyWarning):  # odd header cards
         try:
-            # An open file, so that astropy takes no name for an address to download from.
-            with path.open("rb") as file, fits.open(file, memmap=False) as hdus:
-                yield _file_planes(hdus, path, wanted, role, maps)
+            yield
         except InputError:
             raise
-        except (OSError, EOFError, ValueError, TypeError, KeyError, zlib.error, fits.VerifyError) as error:
+        except (OSError, EOFError, ValueError, TypeError, KeyError, zlib.error, VerifyError) as error:
             reason = str(error).partition(".")[0]
-            raise InputError(f"the {role} {path} is not FITS, or is cut short or damaged: {reason}") from None
+            raise InputError(f"{label} is not FITS, or is cut short or damaged: {reason}") from None
 
 
 def _array_plane(source: Any, role: str) -> Plane:

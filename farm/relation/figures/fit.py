@@ -6,6 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from farm.figures import Plot, styled_figure
+from farm.figures.posterior import corner_figure
+from farm.inference.posterior import QUANTILES
 from farm.published import DRAWN, PIVOT
 from farm.relation.fit import RelationFit
 from farm.relation.mock import true_masses
@@ -49,7 +51,7 @@ def relation_plot(fit: RelationFit) -> Plot:
     log_mstar = np.linspace(sample.log_mstar.min() - 0.6, sample.log_mstar.max() + 0.6, 80)
     every = max(fit.posterior["slope"].size // 4000, 1)
     slope, norm = (fit.posterior[name].ravel()[::every, None] for name in ("slope", "norm"))
-    low, middle, high = np.percentile(norm + slope * (log_mstar - PIVOT), [16, 50, 84], axis=0)
+    low, middle, high = np.quantile(norm + slope * (log_mstar - PIVOT), QUANTILES, axis=0)
     with styled_figure(7.1, 4.0) as figure:
         axes = figure.subplots()
         draw_sample(axes, sample)
@@ -84,32 +86,9 @@ def relation_plot(fit: RelationFit) -> Plot:
 
 
 def corner_plot(fit: RelationFit) -> Plot:
-    import corner
-
     scatter = "scatter_orthogonal" if fit.likelihood.settings.prior.orthogonal else "scatter"
-    names = [name for name in ("slope", "intercept", "norm", scatter, "p_ac") if name in fit.posterior]
-    with styled_figure(7.1, 7.1) as figure:
-        figure.set_layout_engine(None)
-        corner.corner(
-            np.stack([fit.posterior[name].ravel() for name in names], axis=1),
-            fig=figure,
-            labels=[LABELS[name] for name in names],
-            labelpad=0.08,
-            quantiles=[0.16, 0.5, 0.84],
-            levels=[0.68, 0.95],
-            bins=24,
-            smooth=1.0,
-            color="C0",
-            plot_datapoints=False,
-            plot_density=False,
-            fill_contours=True,
-            max_n_ticks=4,
-            quiet=True,
-        )
-        for name, axes in zip(names, figure.axes[:: len(names) + 1], strict=True):
-            low, middle, high = fit[name]
-            axes.set_title(f"${middle:.2f}^{{+{high - middle:.2f}}}_{{-{middle - low:.2f}}}$")
-        figure.subplots_adjust(left=0.12, bottom=0.12, right=0.98, top=0.95)
+    names = "slope", "intercept", "norm", scatter, "p_ac"
+    figure = corner_figure(fit.posterior, {name: LABELS[name] for name in names})
     return Plot("corner", "The posterior, with 68% and 95% contours.", figure)
 
 
@@ -133,9 +112,7 @@ def convergence_plot(fit: RelationFit) -> Plot:
         panels = figure.subplots(len(names), sharex=True)
         for axes, name in zip(panels, names, strict=True):
             axes.plot(steps, fit.posterior[name][:, steps].T, color="C0", alpha=0.25, lw=0.5, rasterized=True)
-            axes.plot(
-                steps, np.percentile(fit.posterior[name][:, steps], [16, 50, 84], axis=0).T, "k", lw=0.8
-            )
+            axes.plot(steps, np.quantile(fit.posterior[name][:, steps], QUANTILES, axis=0).T, "k", lw=0.8)
             title = rf"{fit.ess[name]:.0f} effective samples, $\hat R$ = {fit.r_hat[name]:.3f}"
             axes.set(ylabel=LABELS[name], xlim=steps[[0, -1]])
             axes.set_title(title, loc="right")
