@@ -138,7 +138,7 @@ def test_the_command_writes_a_catalogue_with_black_holes(tmp_path):
         ({"z": 14}, {}, "z = 14 is outside the model grids; give a redshift from 0.01 to 10"),
         ({"filter": ["F150W", "F2550W"]}, {}, "leave that band out"),
         ({}, {"preset": "li"}, "choose berger"),
-        ({}, {"overrides": {"log_u": [-3, 1]}}, r"within \[-4, 0\]"),
+        ({}, {"overrides": {"log_u": [-3, 1]}}, "between -4 and 0"),
         ({}, {"overrides": {"tau5500": 1}}, "did you mean tau_5500"),
         ({}, {"black_holes": "berger"}, "spell them alike"),
     ],
