@@ -12,6 +12,11 @@ def interval(points: Sequence[float], digits: int = 2) -> str:
     return f"{middle:.{digits}f} +{high - middle:.{digits}f} -{middle - low:.{digits}f}"
 
 
+def counted(count: int, noun: str) -> str:
+    """As in `1 row` and `2 rows`."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def table(rows: Sequence[Mapping[str, Any]]) -> str:
     """Rows as aligned columns. A list of three numbers is shown as a posterior."""
     names = list(dict.fromkeys(name for row in rows for name in row))

@@ -23,17 +23,16 @@ def residuals(masses):
 def mass_rows():
     paper = published()
     fits = {
-        "Printed priors": farm.fit_sed("berger"),
-        "With `limits=measured`": farm.fit_sed("berger", overrides={"limits": "measured"}),
+        "Default": farm.fit_sed("berger"),
         "`--preset berger`": farm.fit_sed("berger", "berger"),
     }
     rows = [
         {
-            "Host": mass.name + " †" * mass.unconstrained,
-            **{title: masses[mass.name].log_mstar for title, masses in fits.items()},
-            "Paper's rerun": f"{paper[mass.name][0]:.2f}" if mass.name in paper else None,
+            "Host": name,
+            **{title: masses[name].log_mstar for title, masses in fits.items()},
+            "Paper": f"{rerun:.2f}",
         }
-        for mass in fits["Printed priors"]
+        for name, (rerun, _) in paper.items()
     ]
     offsets = {title: residuals(masses) for title, masses in fits.items()}
     return [
@@ -55,7 +54,7 @@ def shift_rows(store):
     shared = shifts[np.isfinite(shifts).all(axis=1)]
 
     def cells(values):
-        names = "Shift, printed priors", "Shift, `--preset berger`", "Paper's shift"
+        names = "Shift, default", "Shift, `--preset berger`", "Paper's shift"
         return {
             name: f"{value:+.2f}" if np.isfinite(value) else None
             for name, value in zip(names, values, strict=True)
@@ -64,7 +63,7 @@ def shift_rows(store):
     rows = [
         {
             "Host": mass.name + " †" * mass.unconstrained,
-            "Corrected, printed priors": mass.log_mstar,
+            "Corrected, default": mass.log_mstar,
             **cells(row),
         }
         for mass, row in zip(free, shifts, strict=True)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from farm.cli.output import Columns, Json, Overrides, changes
+from farm.cli.output import Columns, Json, Missing, Overrides, changes
 from farm.text import plain
 
 app = typer.Typer()
@@ -21,7 +21,7 @@ def fit_sed(
         typer.Argument(metavar="TABLE|STORE", help="Photometry, the bundled berger, or a host-bias store."),
     ],
     preset: Annotated[
-        str | None, typer.Option(help="berger: fixed dust, and limits as measurements.")
+        str | None, typer.Option(help="berger: that paper's set-up, with the dust fixed.")
     ] = None,
     black_holes: Annotated[
         str | None, typer.Option(metavar="TABLE", help="Black-hole masses to join by name, or berger.")
@@ -30,11 +30,19 @@ def fit_sed(
         Path | None, typer.Option(metavar="FILE", help="Write a catalogue for fit-relation.")
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Seed of the sampler; 0 by default.")] = None,
+    flux_unit: Annotated[
+        str | None, typer.Option(metavar="UNIT", help="The unit of the table's fluxes, such as nJy.")
+    ] = None,
+    imf: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Give masses for chabrier or salpeter; kroupa by default."),
+    ] = None,
     columns: Columns = None,
+    missing: Missing = None,
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Fit stellar masses to host magnitudes, measured or corrected."""
+    """Fit stellar masses to fluxes or magnitudes, measured or corrected."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -47,6 +55,9 @@ def fit_sed(
             preset,
             black_holes=black_holes,
             columns=columns,
+            missing=missing,
+            flux_unit=flux_unit,
+            imf=imf,
             overrides=changes(overrides),
             seed=seed,
             out=out,

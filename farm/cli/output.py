@@ -27,6 +27,10 @@ Columns = Annotated[
         "--column", metavar="NAME=COLUMN", help="The table's own name for a column; may be repeated."
     ),
 ]
+Missing = Annotated[
+    list[str] | None,
+    typer.Option("--missing", metavar="VALUE", help="What the table writes for no value; may be repeated."),
+]
 
 
 def option(metavar: str, text: str, *names: str) -> Any:

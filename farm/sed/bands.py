@@ -1,11 +1,15 @@
 """Filters, and the flux that each wavelength of the library gives in one at a redshift."""
 
 import difflib
+import re
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 
+from farm.cache import cached, stamp
 from farm.errors import InputError
 from farm.sed.attenuation import igm_transmission
 from farm.sed.library import LONGEST_AA, library
@@ -20,50 +24,74 @@ _CM_PER_MPC = 3.0856776e24
 _LIGHT_AA_S = 2.99792458e18
 _NJY_CGS = 1e-32
 #: Where a bare name such as F160W is looked for, in this order.
-_INSTRUMENTS = ("", "jwst_", "wfc3_ir_", "acs_wfc_", "wfc3_uvis_")
+_INSTRUMENTS = ("", "jwst_", "wfc3_ir_", "acs_wfc_", "wfc3_uvis_", "wfc3_", "spitzer_")
 
 
 @dataclass(frozen=True)
 class Filter:
     """A photon-counting transmission curve, scaled to unit integral over ln λ."""
 
-    name: str
     wavelength_aa: np.ndarray
     transmission: np.ndarray
     pivot_aa: float
 
 
 @cache
+def _curves() -> dict[str, Path]:
+    """astro-sedpy's files by their names in lower case, found without its slow import."""
+    spec = find_spec("sedpy")
+    assert spec and spec.origin
+    return {path.stem.lower(): path for path in Path(spec.origin).parent.glob("data/filters/*.par")}
+
+
+@cache
+def _find_curve(name: str) -> Path | None:
+    keys = (prefix + re.sub(r"\W+", "_", name.lower()) for prefix in _INSTRUMENTS)
+    return next((_curves()[key] for key in keys if key in _curves()), None)
+
+
+def is_filter(name: str) -> bool:
+    """Whether astro-sedpy has a curve of this name, or of this JWST or HST name."""
+    return _find_curve(name) is not None
+
+
+@cache
 def load_filter(name: str) -> Filter:
     """One of astro-sedpy's curves, by its own name or by JWST's or HST's."""
-    from sedpy import observate
+    if (path := _find_curve(name)) is None:
+        raise InputError(f"cannot use {name}, {_unknown(name)}")
 
-    known = {curve.lower(): curve for curve in observate.list_available_filters()}
-    found = next((known[key] for prefix in _INSTRUMENTS if (key := prefix + name.lower()) in known), None)
-    if found is None:
-        short = [curve.removeprefix("jwst_") for curve in known]
-        close = ", ".join(curve.upper() for curve in difflib.get_close_matches(name.lower(), short))
-        raise InputError(
-            f"unknown filter {name!r}; " + (f"did you mean {close}? " if close else "") + "Use a JWST or HST "
-            "name such as F356W, or one from sedpy.observate.list_available_filters()"
-        )
-    curve = observate.Filter(found)
-    wavelength, transmission = curve.wavelength, curve.transmission
-    transmission = transmission / np.trapezoid(transmission / wavelength, wavelength)
-    return Filter(name, wavelength, transmission, float(curve.wave_pivot))
+    def read() -> dict[str, np.ndarray]:
+        from sedpy import observate
+
+        curve = observate.Filter(path.stem)
+        return {"wavelength": curve.wavelength, "transmission": curve.transmission, "pivot": curve.wave_pivot}
+
+    wavelength, transmission, pivot = cached("filter", stamp(path), read).values()
+    return Filter(
+        wavelength, transmission / np.trapezoid(transmission / wavelength, wavelength), float(pivot)
+    )
 
 
-def check_band(name: str, z: float) -> None:
-    """Refuse a filter or a redshift that the grids do not cover."""
+@cache
+def _unknown(name: str) -> str:
+    short = [curve.removeprefix("jwst_") for curve in sorted(_curves())]
+    close = ", ".join(curve.upper() for curve in difflib.get_close_matches(name.lower(), short))
+    return "an unknown filter " + (
+        f"(did you mean {close}?)" if close else "(give JWST's or astro-sedpy's name)"
+    )
+
+
+def why_unusable(name: str, z: float) -> str:
+    """Why the models cannot serve a filter at redshift `z`; empty if they can."""
     low, high = REDSHIFT_RANGE
     if not low <= z <= high:
-        raise InputError(f"z = {z:g} is outside the model grids; give a redshift from {low:g} to {high:g}")
-    band = load_filter(name)
-    if band.pivot_aa > LONGEST_PIVOT_AA * (1 + z):
-        raise InputError(
-            f"at z = {z:g}, {name} lies beyond {LONGEST_PIVOT_AA / 1e4:g} µm in the rest frame, "
-            "where the models lack dust emission; leave that band out"
-        )
+        return f"as the model grids need a redshift from {low:g} to {high:g}"
+    if not is_filter(name):
+        return _unknown(name)
+    if load_filter(name).pivot_aa > LONGEST_PIVOT_AA * (1 + z):
+        return f"which lies beyond {LONGEST_PIVOT_AA / 1e4:g} µm at rest, where the models lack dust emission"
+    return ""
 
 
 def band_response(name: str, z: float, distance_mpc: float) -> tuple[slice, np.ndarray]:

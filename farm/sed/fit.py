@@ -8,27 +8,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtri
 
 from farm.inference.flag import Flags
 from farm.inference.posterior import Posterior
 from farm.inference.provenance import Provenance
-from farm.inputs.tables.reader import ColumnChoices
+from farm.inputs.tables.bands import Measurement
+from farm.inputs.tables.columns import ColumnChoices
+from farm.inputs.tables.reader import MissingValues
 from farm.inputs.tables.writer import check_table_path
-from farm.sed import flags
-from farm.sed.hosts import Host, Magnitude, constraint_flags
+from farm.sed.flags import NOT_CORRECTED, UNCONSTRAINED, judge
+from farm.sed.hosts import Host
 from farm.sed.library import grid_folder
+from farm.sed.likelihood import band_likelihood
 from farm.sed.masses import RepeatedPosterior, StellarMass, StellarMasses
 from farm.sed.model import GalaxyModel
-from farm.sed.posterior import QUANTITIES, MassDraws, mass_posterior
-from farm.sed.reading import read_hosts
+from farm.sed.posterior import QUANTITIES, MassDraws, mass_posterior, upper_limit
+from farm.sed.reading import read_hosts, some
 from farm.sed.settings import SedSettings
 from farm.settings import resolve
-
-#: A fit is poor if its best χ² is this unlikely, with a degree of freedom for each band.
-POOR_FIT_CHANCE = 1e-3
-#: The share of the posterior that lies below a quoted upper limit.
-UPPER_LIMIT_LEVEL = 0.95
 
 
 def fit_sed(
@@ -37,6 +34,9 @@ def fit_sed(
     *,
     black_holes: Any = None,
     columns: ColumnChoices = None,
+    missing: MissingValues = None,
+    flux_unit: str | None = None,
+    imf: str | None = None,
     overrides: Mapping[str, Any] | None = None,
     seed: int | None = None,
     out: str | Path | None = None,
@@ -46,27 +46,34 @@ def fit_sed(
 
     Args:
         source: A photometry table (a path, an astropy Table, a DataFrame or a dict of arrays), the
-            bundled `"berger"`, or a host-bias store.
+            bundled `"berger"`, a host fit in several bands, or a host-bias store.
         preset: `"berger"`, for that paper's set-up.
         black_holes: A table whose `log_mbh` are joined by name. Without it, those of `source` are carried.
         columns: The tables' own names for columns, such as `{"z": "z_phot"}`.
+        missing: Numbers or words that stand for no value in the tables, such as -1234.
+        flux_unit: The unit of the table's fluxes, such as `"nJy"`.
+        imf: Give masses for `"chabrier"` or `"salpeter"`, and not for the models' own `"kroupa"`.
         overrides: Changes to `SedSettings`, by dotted key.
         seed: The sampler's seed.
         out: Where to save the catalogue for `fit_relation`.
         progress: Is told how many objects are done, and of how many.
     """
-    settings = resolve(SedSettings, {"preset": preset, "seed": seed}, overrides)
+    settings = resolve(SedSettings, {"preset": preset, "seed": seed, "imf": imf and imf.lower()}, overrides)
     grid_folder()
-    given = read_hosts(source, black_holes, columns, settings, for_relation=out is not None)
+    given = read_hosts(source, black_holes, columns, missing, flux_unit, settings)
     if out is not None:
         check_table_path(out, [each.source for each in given.inputs])
-    provenance = Provenance(settings, given.inputs)
+    alone = [host.name for host in given.hosts if host.name not in given.black_holes]
+    if alone and (out is not None or black_holes is not None):
+        given.notes.append(
+            f"{len(alone)} objects have no black-hole mass, which fit-relation needs (give it with "
+            f"--black-holes TABLE): {some(alone)}"
+        )
 
-    cosmology, z = settings.cosmology.build(), np.array([host.z for host in given.hosts])
-    distances_mpc, universe_gyr = cosmology.luminosity_distance(z).value, cosmology.age(z).value
+    provenance = Provenance(settings, given.inputs)
     objects = []
-    for host, distance, age in zip(given.hosts, distances_mpc, universe_gyr, strict=True):
-        objects.append(replace(_fit_host(host, distance, age, settings), provenance=provenance))
+    for host in given.hosts:
+        objects.append(replace(_fit_host(host, settings), provenance=provenance))
         if progress:
             progress(len(objects), len(given.hosts))
 
@@ -79,17 +86,19 @@ def fit_sed(
     return masses
 
 
-def _fit_host(host: Host, distance_mpc: float, universe_gyr: float, settings: SedSettings) -> StellarMass:
+def _fit_host(host: Host, settings: SedSettings) -> StellarMass:
     """The fit of the measured bands or, from a store, that of the corrected ones with the other beside it."""
-    fit = partial(_fit_bands, host, distance_mpc=distance_mpc, universe_gyr=universe_gyr, settings=settings)
-    measured = fit(host.measured)
+    measured = _fit_bands(host, host.measured, settings)
     if host.corrected:
-        mass = fit(host.corrected)
+        mass = _fit_bands(host, host.corrected, settings)
     elif host.message:
-        unknown = Posterior(dict.fromkeys(QUANTITIES, np.array([math.nan])))
-        doubts = Flags([flags.NOT_CORRECTED])
         mass = StellarMass(
-            name=host.name, z=host.z, filters=measured.filters, posterior=unknown, flags=doubts
+            name=host.name,
+            z=host.z,
+            filters=measured.filters,
+            imf=settings.imf,
+            posterior=Posterior(dict.fromkeys(QUANTITIES, np.array([math.nan]))),
+            flags=Flags([NOT_CORRECTED]),
         )
     else:
         return measured
@@ -97,43 +106,31 @@ def _fit_host(host: Host, distance_mpc: float, universe_gyr: float, settings: Se
     return replace(mass, log_mstar_measured=measured.log_mstar, shift=shift)
 
 
-def _sample(
-    magnitudes: Sequence[Magnitude], z: float, distance_mpc: float, universe_gyr: float, settings: SedSettings
-) -> MassDraws:
-    filters = [band.filter for band in magnitudes]
-    model = GalaxyModel(filters, z, distance_mpc, universe_gyr, deepest=settings.tau_5500[1])
-    return mass_posterior([band.band(settings) for band in magnitudes], model, settings)
+def _sample(bands: Sequence[Measurement], z: float, settings: SedSettings) -> MassDraws:
+    distance_mpc, universe_gyr = (
+        float(settings.cosmology.distance_mpc(z)),
+        float(settings.cosmology.age_gyr(z)),
+    )
+    model = GalaxyModel([band.filter for band in bands], z, distance_mpc, universe_gyr, settings.tau_5500[1])
+    return mass_posterior([band_likelihood(band, settings) for band in bands], model, settings)
 
 
-def _fit_bands(
-    host: Host,
-    magnitudes: Sequence[Magnitude],
-    distance_mpc: float,
-    universe_gyr: float,
-    settings: SedSettings,
-) -> StellarMass:
-    sample = partial(_sample, magnitudes, host.z, distance_mpc, universe_gyr, settings)
-    posterior, chi2, ess = sample()
-    # For a Gaussian, this share in so thin a slice means a density of a quarter of the peak's.
-    low, _, high = posterior.percentiles["log_mstar_formed"]
-    to_edge = np.abs(posterior["log_mstar_formed"][:, None] - settings.log_mass).min(axis=1)
-    at_edge = np.mean(to_edge < 0.1 * (high - low)) > 0.02
-    reasons = constraint_flags(magnitudes, host.z)
-    doubts = {
-        flags.UNCONSTRAINED: reasons,
-        **dict.fromkeys(reasons, True),
-        flags.PRIOR_LIMITED: at_edge,
-        flags.POOR_FIT: chi2 > chdtri(len(magnitudes), POOR_FIT_CHANCE),
-        flags.FEW_SAMPLES: ess < settings.effective_samples,
-    }
+def _fit_bands(host: Host, bands: Sequence[Measurement], settings: SedSettings) -> StellarMass:
+    sample = partial(_sample, bands, host.z, settings)
+    draws = sample()
+    flags = judge(draws, bands, host.z, settings)
+    upper, softness = upper_limit(draws.posterior)
+    is_soft_limit = UNCONSTRAINED in flags and settings.unconstrained == "posterior"
     return StellarMass(
         name=host.name,
         z=host.z,
-        filters=[band.filter for band in magnitudes],
-        posterior=RepeatedPosterior(posterior, sample),
-        log_mstar_upper=float(posterior.quantiles("log_mstar", UPPER_LIMIT_LEVEL)),
-        chi2=chi2,
-        ess=ess,
-        unconstrained=bool(reasons),
-        flags=Flags.where(doubts),
+        filters=[band.filter for band in bands],
+        imf=settings.imf,
+        posterior=RepeatedPosterior(draws.posterior, sample),
+        log_mstar_upper=upper,
+        log_mstar_upper_err=softness if is_soft_limit else None,
+        chi2=draws.chi2,
+        ess=draws.ess,
+        unconstrained=UNCONSTRAINED in flags,
+        flags=flags,
     )

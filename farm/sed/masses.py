@@ -13,7 +13,6 @@ from farm.inference.posterior import Posterior
 from farm.inference.result import Fit, Result
 from farm.inputs.tables.black_holes import CARRIED
 from farm.inputs.tables.writer import check_table_path, write_table
-from farm.sed.flags import UNCONSTRAINED
 from farm.sed.posterior import QUANTITIES, MassDraws
 from farm.text import interval, table
 
@@ -56,7 +55,9 @@ class StellarMass(Fit):
         name: The object's name.
         z: Its redshift.
         filters: The bands that were fitted.
-        log_mstar_upper: The 95th percentile of `log_mstar`.
+        imf: The initial mass function that the masses are for.
+        log_mstar_upper: The 95th percentile of `log_mstar`, among the draws within 2 dex below it.
+        log_mstar_upper_err: If that is a limit, how soft it is: the 98th percentile less the 90th.
         chi2: −2 ln L of the best draw.
         ess: The effective number of samples.
         unconstrained: Whether only `log_mstar_upper` may be quoted.
@@ -69,7 +70,9 @@ class StellarMass(Fit):
     name: str
     z: float
     filters: list[str]
+    imf: str
     log_mstar_upper: float = math.nan
+    log_mstar_upper_err: float | None = None
     chi2: float = math.nan
     ess: float = 0.0
     unconstrained: bool = True
@@ -77,13 +80,14 @@ class StellarMass(Fit):
     shift: float | None = None
 
     def answer(self) -> str:
-        return f"{self.name} has log M★ {'' if self.unconstrained else '= '}{self.quoted()}."
+        equals = "" if self.unconstrained else "= "
+        return f"{self.name} has log M★ {equals}{self.quoted()} ({self.imf.title()} IMF)."
 
     def quoted(self) -> str:
         """The mass as a paper would give it: a value with its errors, or an upper limit."""
         if math.isnan(self.log_mstar_upper):
             return "unknown"
-        return f"< {self.log_mstar_upper:.2f}" if UNCONSTRAINED in self.flags else interval(self.log_mstar)
+        return f"< {self.log_mstar_upper:.2f}" if self.unconstrained else interval(self.log_mstar)
 
     def summary(self) -> dict[str, Any]:
         record = {"name": self.name} | super().summary()
@@ -119,13 +123,15 @@ class StellarMasses(Result):
         if len(self) == 1:
             return self[0].answer()
         measured = sum(not mass.unconstrained for mass in self)
-        return f"The stellar mass is measured for {measured} of {len(self)} objects."
+        return (
+            f"The stellar mass is measured for {measured} of {len(self)} objects ({self[0].imf.title()} IMF)."
+        )
 
     def details(self) -> Iterator[tuple[str, str]]:
         rows = []
         for mass in self:
             row: dict[str, Any] = {"name": mass.name, "z": mass.z, "log_mstar": mass.quoted()}
-            row["log_mstar_formed"] = mass.log_mstar_formed
+            row["log_mstar_formed"] = None if mass.unconstrained else mass.log_mstar_formed
             if mass.shift is not None:
                 row |= {"log_mstar_measured": mass.log_mstar_measured, "shift": f"{mass.shift:z.2f}"}
             rows.append(row | {"flags": mass.flags})
@@ -139,12 +145,15 @@ class StellarMasses(Result):
         """Columns for `farm.fit_relation`. An unconstrained mass is given as an upper limit."""
         low, middle, high = self._column("log_mstar").T
         is_limit = self._column("unconstrained")
+        # The width of a posterior that is open below is the prior's, and would blur the limit.
+        softness = self._column("log_mstar_upper_err").astype(float)
+        err_lo, err_hi = np.where(np.isnan(softness), [middle - low, high - middle], softness).round(4)
         columns = {
             "name": self._column("name"),
             "z": self._column("z"),
             "log_mstar": np.where(is_limit, self._column("log_mstar_upper"), middle).round(4),
-            "log_mstar_err_lo": (middle - low).round(4),
-            "log_mstar_err_hi": (high - middle).round(4),
+            "log_mstar_err_lo": err_lo,
+            "log_mstar_err_hi": err_hi,
             "mstar_is_upper_limit": is_limit.astype(int),
             **self._black_hole_columns(),
             "log_mstar_median": middle.round(4),
@@ -153,7 +162,10 @@ class StellarMasses(Result):
         if self[0].shift is not None:
             columns["log_mstar_measured"] = self._column("log_mstar_measured")[:, 1].round(4)
             columns["shift"] = self._column("shift").round(4)
-        return columns | {"flags": np.array([" ".join(mass.flags) for mass in self])}
+        return columns | {
+            "imf": self._column("imf"),
+            "flags": np.array([" ".join(mass.flags) for mass in self]),
+        }
 
     def write(self, path: str | Path) -> None:
         """Save the catalogue to `path`, as .csv, .tsv, .ecsv, .fits or .vot. No input is overwritten."""

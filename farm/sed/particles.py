@@ -4,9 +4,10 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 
 from farm.cosmology import Cosmology
+from farm.errors import InputError
 from farm.inputs.particles import Particles
 from farm.sed.attenuation import inverse_wavelength
-from farm.sed.bands import band_response, check_band
+from farm.sed.bands import band_response, why_unusable
 from farm.sed.library import (
     BIRTH_CLOUD_YR,
     LOG_AGES_YR,
@@ -31,9 +32,10 @@ _DEPTHS = np.linspace(0, 10, 64) ** 2
 
 def band_table(filter_name: str, z: float, cosmology: Cosmology) -> np.ndarray:
     """ln of the nJy that one M☉ formed gives, by metallicity, age and optical depth at 5500 Å."""
-    check_band(filter_name, z)
+    if reason := why_unusable(filter_name, z):
+        raise InputError(f"at z = {z:g}, particles cannot be imaged in {filter_name}, {reason}")
     models = library()
-    span, response = band_response(filter_name, z, cosmology.build().luminosity_distance(z).value)
+    span, response = band_response(filter_name, z, float(cosmology.distance_mpc(z)))
     light = models.stars[span].copy()
     light[..., :YOUNG_BINS] += (1 - ESCAPE_FRACTION) * models.gas[span, :, np.searchsorted(LOG_U, GAS_LOG_U)]
     dimmed = response[:, None] * np.exp(-np.outer(inverse_wavelength(models.wavelength_aa[span]), _DEPTHS))

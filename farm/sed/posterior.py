@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from farm.imf import imf_offset_dex
 from farm.inference.posterior import Posterior, Quantity
 from farm.inference.proposal import Proposal
 from farm.inference.sampling import Pool
@@ -44,12 +45,24 @@ def mass_posterior(bands: Sequence[Band], model: GalaxyModel, settings: SedSetti
     """Every object gets the same random numbers, so no result depends on the table's other rows."""
     target = _Target(bands, model, settings)
     pool = Pool(target, Proposal.prior(7), np.random.default_rng(settings.seed))
-    pool.fill(
-        settings.effective_samples, _ROUND_DRAWS * max(1, settings.effective_samples // 400), _MAX_ROUNDS
-    )
-    *draws, _ = pool.values[pool.choose(_DRAWS_PER_SAMPLE * settings.effective_samples)].T
+    # With nothing detected, most draws fall far below the limit that is wanted of them.
+    effective = settings.effective_samples * (1 if target.is_guided else 4)
+    pool.fill(effective, _ROUND_DRAWS * max(1, settings.effective_samples // 400), _MAX_ROUNDS)
+    *draws, _ = pool.values[pool.choose(_DRAWS_PER_SAMPLE * effective)].T
     chi2 = max(float(pool.values[:, -1].min()), 0.0)
     return MassDraws(Posterior(dict(zip(QUANTITIES, draws, strict=True))), chi2, pool.effective)
+
+
+def upper_limit(posterior: Posterior) -> tuple[float, float]:
+    """The 95th percentile of `log_mstar` among the draws within 2 dex below it, and that edge's width.
+
+    Over all draws, the limit on an undetected host would fall with the low end of the prior.
+    """
+    draws, upper = np.sort(posterior["log_mstar"]), -np.inf
+    for _ in range(4):
+        near = draws[np.searchsorted(draws, upper - 2) :]
+        inner, upper, outer = near[len(near) * np.array([90, 95, 98]) // 100]
+    return float(upper), float(outer - inner)
 
 
 class _Target:
@@ -59,12 +72,14 @@ class _Target:
         self._model, self._likelihood = model, Likelihood(bands)
         self._low, high = prior_bounds(settings, model.oldest_gyr)
         self._width = high - self._low
-        self._lightest, self._heaviest = settings.log_mass
-        self._mags = np.array([band.mag for band in bands])
-        precision = np.array([band.err for band in bands]) ** -2.0
+        # The grids are Kroupa's; the prior and the results are for the IMF that was asked for.
+        self._to_imf = imf_offset_dex("kroupa", settings.imf)
+        self._lightest, self._heaviest = np.subtract(settings.log_mass, self._to_imf)
+        self._mags, precision = self._likelihood.mags, self._likelihood.precision
+        self.is_guided = precision.any()
         self._pull = precision / (precision.sum() or 1)
         # A logistic curve of this scale covers the Gaussian; with limits alone it is all but flat.
-        self._scale_dex = 0.4 * 0.7 * precision.sum() ** -0.5 if precision.any() else 100.0
+        self._scale_dex = 0.4 * 0.7 * precision.sum() ** -0.5 if self.is_guided else 100.0
 
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # Colours change fastest at low age and τ, a sliver of the prior, so give those more room.
@@ -82,6 +97,7 @@ class _Target:
         jacobian = points[:, 0] * points[:, 1] * span / (1 - drawn**2)
 
         ln_likelihood = self._likelihood(mags, log_mass)
+        log_mass += self._to_imf
         log_mstar, age_gyr, tau_5500 = log_mass + np.log10(surviving), parameters[:, 0], parameters[:, 3]
         values = np.array([log_mstar, log_mass, age_gyr, tau_5500, -2 * ln_likelihood])
         return ln_likelihood + np.log(jacobian + 1e-300), values.T

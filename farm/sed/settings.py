@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from farm.cosmology import Cosmology
+from farm.imf import Imf
 from farm.settings import PresetSettings, Range, within
 
 
@@ -22,17 +23,24 @@ Prior = Annotated[
 
 PRESETS = {
     # The dust is the paper's starting value, and was chosen because it gives the paper's masses.
-    "berger": {"tau_5500": 0.6, "limits": "measured", "corrected": "percentiles"},
+    "berger": {
+        "tau_5500": 0.6,
+        "log_mass": [8.0, 12.0],
+        "error_floor_mag": 0.0,
+        "limits": "measured",
+        "corrected": "percentiles",
+        "unconstrained": "bands",
+    },
 }
 
 
 class SedSettings(PresetSettings):
-    """The defaults are the priors of Berger et al., §2.4."""
+    """The priors are those of Berger et al., §2.4, with a wider range of mass."""
 
     presets = PRESETS
 
     log_mass: Annotated[Range, within(3, 14), AfterValidator(_has_width)] = Field(
-        [8.0, 12.0], description="log10 of the mass formed, M☉"
+        [5.0, 13.0], description="log10 of the mass formed, M☉"
     )
     age_fraction: Annotated[Prior, within(0, 1)] = Field(
         [0.0, 1.0], description="Time since star formation began, over the age of the universe"
@@ -51,6 +59,14 @@ class SedSettings(PresetSettings):
         "posterior", description="Whether a corrected magnitude enters whole, or as a median with errors"
     )
     default_err_mag: float = Field(0.3, gt=0, le=5, description="The error of a magnitude that has none")
+    error_floor_mag: float = Field(
+        0.05, ge=0, le=1, description="The models' own error in each band, added in quadrature"
+    )
+    unconstrained: Literal["posterior", "bands"] = Field(
+        "posterior",
+        description="Whether the posterior, or Berger's rule on bands, makes a mass an upper limit",
+    )
+    imf: Imf = Field("kroupa", description="The initial mass function that masses are given for")
     effective_samples: int = Field(400, ge=50, le=20_000, description="The fewest behind each posterior")
     cosmology: Cosmology = Cosmology()
     seed: int = Field(0, ge=0)

@@ -5,9 +5,14 @@ from hypothesis import strategies as st
 
 from farm.errors import InputError
 from farm.inputs.tables.black_holes import read_black_holes
-from farm.inputs.tables.photometry import open_photometry, read_photometry
+from farm.inputs.tables.photometry import SPELLINGS, bundled_or, read_photometry
+from farm.inputs.tables.reader import read_table
 
 HEADER = "name,z,filter,host_mag,host_mag_err,is_limit\n"
+
+
+def open_photometry(source):
+    return read_table(bundled_or(source), SPELLINGS)
 
 
 def read(tmp_path, text, **options):
@@ -37,7 +42,7 @@ def test_a_table_typed_from_a_paper(tmp_path):
     assert table.exposure_s.tolist() == [3100, 3100]
     assert table.is_limit.tolist() == [True, False]
     assert (table.host_mag_err_lo.tolist(), table.host_mag_err_hi.tolist()) == ([1, 0.1], [1, 0.3])
-    assert table.skipped == ["A (line 4)", "B (line 5)"]
+    assert table.skipped == ["A", "B"]
 
 
 @pytest.mark.parametrize(

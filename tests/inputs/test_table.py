@@ -12,10 +12,12 @@ from astropy.table import MaskedColumn, QTable, Table
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from openpyxl import Workbook
 
 from farm.errors import InputError
 from farm.inputs.tables.reader import MAX_ROWS, read_table
 from farm.inputs.tables.writer import check_table_path, write_table
+from farm.relation.catalogue import SPELLINGS as CATALOGUE
 
 SPELLINGS = {"log_mbh": ["log_mass_bh"], "log_mstar": ["log_mass_gal"], "z": ["redshift"]}
 CLEAN = "name,z,log_mbh,log_mbh_err\nGN 1,5.977,7.25,0.3\nGN-2,6.4,8.5,0.25\n"
@@ -26,9 +28,9 @@ seeded = settings(derandomize=True, deadline=None, database=None, max_examples=1
 def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tables")
 
-    def read_text(text, columns=None):
+    def read_text(text, columns=None, missing=None):
         (folder / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_table(folder / "t.csv", SPELLINGS, columns)
+        return read_table(folder / "t.csv", SPELLINGS, columns, missing=missing)
 
     return read_text
 
@@ -60,6 +62,41 @@ SAVED = {
     "units in headings": CLEAN.replace("mbh,", "mbh [Msun],").replace("err", "err（dex）"),
     "units row": CLEAN.replace("err\n", "err\n,,[Msun],(dex)\n"),
     "vizier": CLEAN.replace("err\n", "err\n,,Msun,dex\n----,---,---,---\n").replace(",", "\t"),
+    "stale comment": "# name,z,log_mbh,log_mstar\n"
+    + CLEAN.replace("name", "label,name").replace("GN", ",GN"),
+    "stale comment of the same width": "# name,z,log_mstar,log_mbh\n" + CLEAN,
+    "stale comment over a commented header": "# name,z,log_mstar,log_mbh\n# " + CLEAN,
+    "commented header among comments": "# Each galaxy has z, log_mbh\n# name z log10(MBH / Msun) err\n"
+    '# - - [Msun] [dex]\n# from one source each\n"GN 1" 5.977 7.25 0.3\nGN-2 6.4 8.5 0.25\n',
+    "errors spelled dX": CLEAN.replace("log_mbh_err", "dlogMBH"),
+    "percentiles": "name,z,logMBH_16,logMBH_50,logMBH_84\nGN 1,5.977,6.95,7.25,7.55\n"
+    "GN-2,6.4,8.25,8.5,8.75\n",
+    "bounds": "name,z,logMBH,logMBH_lo,logMBH_hi\nGN 1,5.977,7.25,6.95,7.55\nGN-2,6.4,8.5,8.25,8.75\n",
+    "not bounds": "name,z,logMBH,logMBH_lo,logMBH_hi\nGN 1,5.977,7.25,.3,.3\nGN-2,6.4,8.5,.25,.25\n",
+    "tabular": r"""\begin{table*}\caption{Masses \& more, 50\% of them}
+        \begin{tabular}{@{}lccl@{}} \toprule
+        & & \multicolumn{2}{c}{Broad H$\alpha$} \\ \cmidrule(lr){3-4}
+        Name & $z$ & $\log\,(M_{\rm BH}/M_\odot)$ & Ref. \\
+             &     & [dex] \\ \hline
+        \multicolumn{4}{c}{GOODS-N} \\
+        GN~1$^{a}$ & 5.977 & $7.25 \pm 0.3$ & \citet{2023A&A...1} \\[2pt] % was 7.5 & more \\
+        % GN-3 & 7 & 7 & x \\
+        \textbf{GN-2} & 6.4$^\dagger$ &
+          8.5$^{0.25}_{0.25}$
+        \end{tabular}\end{table*}""",
+    "deluxetable": r"""\begin{deluxetable*}{lcc}
+        \tablecaption{Masses\label{tab:1}}
+        \tablehead{
+          \colhead{ID} & \colhead{$z_{}$} & \colhead{log $M_\mathrm{BH}$} \\
+          \colhead{} & \colhead{} & \colhead{($M_\odot$)}
+        }
+        \startdata
+        GN 1\tablenotemark{a} & 5.977 & $7.25^{+0.3}_{-0.3}$ \\
+        \cutinhead{Others}
+        GN$-$2 & 6.4 & $8.5_{-0.25}^{+0.25}$
+        \enddata
+        \tablecomments{From Smith \& Jones.}
+        \end{deluxetable*}""",
     "markdown": "|"
     + CLEAN.replace("err\n", "err\n---,---,---,---\n").replace(",", "|").replace("\n", "|\n|")[:-1],
 }
@@ -90,6 +127,108 @@ def test_astropys_formats(tmp_path, name, kind):
     assert found.unit("log_mstar") == "mag"
 
 
+@pytest.mark.parametrize("squeezed", [False, True])
+def test_a_machine_readable_table_whose_header_is_commented_out(read, squeezed):
+    table = Table({"ID": ["A", "B12"], "z": [10.25, 6.4], "logMBH": [7.25, 8.5]})
+    table.write(text := io.StringIO(), format="ascii.mrt")
+    *header, first, second = text.getvalue().splitlines()
+    rows = [" ".join(row.split()) if squeezed else row for row in (first, second)]
+    found = read("\n".join([*("#" + line for line in header), *rows]))
+    assert (found.names, found.numbers("z").tolist()) == (["A", "B12"], [10.25, 6.4])
+    assert found.log_masses("log_mbh").value.tolist() == [7.25, 8.5]
+
+
+def test_a_workbook(tmp_path):
+    book = Workbook()
+    book.active.append(["Read me first"])
+    book.active = sheet = book.create_sheet("AGN")
+    for row in (
+        ["Table 1"],
+        [],
+        ["name", "z", "log_mbh", "log_mbh_err", "note"],
+        ["GN 1", 5.977, "7.25", 0.3],
+    ):
+        sheet.append(row)
+    sheet.append(["GN-2", 6.4, "8.5 ± 0.25", None, "a, b"])
+    book.save(tmp_path / "t.xlsx")
+    assert_clean(table := read_table(tmp_path / "t.xlsx", SPELLINGS))
+    assert "'AGN'" in table.notes[0]
+    (tmp_path / "t.xlsx").write_text(CLEAN)
+    with pytest.raises(InputError, match="cannot be read as XLSX"):
+        read_table(tmp_path / "t.xlsx", SPELLINGS)
+
+
+@pytest.mark.parametrize("delimiter", ", ")
+def test_a_name_such_as_12_with_a_hash_is_kept_and_a_row_commented_out_is_named(read, delimiter):
+    def names(*rows):
+        table = read("\n".join(["name,z,log_mbh", *rows]).replace(",", delimiter))
+        return table.names, table.notes
+
+    assert names("#12,5,7", "A,6,8", "#3,5,7") == (["#12", "A", "#3"], [])
+    assert names("#1,5,7", "#2,6,8") == (["#1", "#2"], [])
+    note = ["left out 1 row commented out with #, from line 3"]
+    assert names("A,6,8", "#3C273,5,7") == (["A"], note)
+    assert names("11,6,8", "#12,5,7") == (["11"], note)
+    assert names("11,6,8", '"#12",5,7') == (["11", "#12"], [])
+    assert names("#1,2,3", "A,6,8", "#1,is,the,best,of,2")[0] == ["A"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "MBH,MBH_err_lo,MBH_err_hi\n2e7,1e7,2e7\n0,0,0\n",
+        "MBH_16,MBH_50,MBH_84\n1e7,20000000,4e7\n,--,\n",
+        "MBH,e_MBH\n2e7,0.30103\n-99,-99\n",
+        "MBH [10^8 Msun],z\n0.2+0.2-0.1,1\n--,1\n",
+        "MBH (10⁶ M☉),z\n20+20-10,1\n--,1\n",
+        "name,MBH\n,(1e7 Msun)\nA,2+2-1\nB,\n",
+        "z,MBH\n1,$2^{+2}_{-1}\\times10^{7}$\n1,\\nodata\n",
+    ],
+)
+def test_linear_masses(read, text):
+    table = read(text, ["log_mbh=" + re.search("MBH(_50)?(?!_)", text)[0]])
+    mass = table.log_masses("log_mbh")
+    assert_allclose([mass.value[0], mass.err_lo[0], mass.err_hi[0]], np.log10([2e7, 2, 2]), rtol=1e-5)
+    assert np.isnan(mass.value[1])
+    assert "as linear masses" in table.notes[0]
+
+
+def test_a_limits_value_in_a_column_of_its_own(read):
+    text = "log_mstar,log_mstar_upper_limit_msun,z\n9,,1\n,8.8,1\n,,1\n9.1,9.1,1\n9.2,9.9,1\n"
+    mass = read(text).log_masses("log_mstar")
+    assert_array_equal([mass.value, mass.limit], [[9, 8.8, np.nan, 9.1, 9.2], [0, -1, 0, -1, 0]])
+
+
+def test_the_users_own_marks_for_no_value(read):
+    text = "log_mbh,dlogmbh,upperlimit,log_mstar\n7,-1234.0,-1234,?\n8,0.1,1,9\n"
+    with pytest.raises(InputError, match="--missing"):
+        read(text).log_masses("log_mbh")
+    table = read(text, missing=[-1234, "?"])
+    assert_array_equal(list(vars(table.log_masses("log_mbh")).values())[2:], [[np.nan, 0.1], [0, -1]])
+    assert_array_equal(table.numbers("log_mstar"), [np.nan, 9])
+
+
+def test_a_bad_value_stops_the_file_only_if_its_row_counts(read):
+    def masses(last):
+        table = read("name,log_mbh,log_mbh_err,log_mstar\nA,7,0.1,9\nB,tbd,-1,\nC,55,0.1,--\n" + last)
+        with table.sparing_skipped_rows():
+            holes, stars = map(table.log_masses, ("log_mbh", "log_mstar"))
+            table.skip(np.isnan(holes.value + stars.value), "without both masses")
+        return table
+
+    assert masses("").notes == ["skipped 2 rows without both masses: B (line 3), C (line 4)"]
+    with pytest.raises(InputError, match=r"D \(line 5\): log_mbh = 'soon' is not a number"):
+        masses("D,soon,0.1,9")
+
+
+def test_the_columns_that_were_not_read_are_carried_as_they_are(read):
+    table = read("name,z,code,depth,mass\nA,1,007,2.5,<9\nB,2,8,-99,9.5\n")
+    assert (table.names, table.numbers("z").tolist()) == (["A", "B"], [1, 2])
+    np.testing.assert_equal(
+        table.others(), {"code": ["007", "8"], "depth": [2.5, np.nan], "mass": ["<9", "9.5"]}
+    )
+
+
 def test_tables_in_memory():
     frame = pd.read_csv(io.StringIO(CLEAN))
     forms = (
@@ -118,6 +257,7 @@ def test_tables_in_memory():
         ("7.1+0.2−0.3", (7.1, 0.3, 0.2, 0)),
         ("$7.1_{-0.3}^{+0.2}$", (7.1, 0.3, 0.2, 0)),
         ("7.1 (+0.2/-0.3)", (7.1, 0.3, 0.2, 0)),
+        ("(3±0.5)×10²", (300, 50, 50, 0)),
         ("< 9.1", (9.1, np.nan, np.nan, -1)),
         ("≥9.1", (9.1, np.nan, np.nan, 1)),
         ("−1.5E-1", (-0.15, np.nan, np.nan, 0)),
@@ -189,6 +329,7 @@ def test_incomplete_and_repeated_rows_are_named(read):
         (CLEAN.replace("8.5", "about 8"), None, "line 3.*'about 8' is not a number"),
         (CLEAN.replace("0.3", '"0.3'), None, "line 2 never ends.*quotation mark"),
         (CLEAN.replace("8.5", "8" * 20_000 + "x"), None, "not a number"),
+        (CLEAN.replace("8.5", "(8.5)"), None, "not a number"),
         (CLEAN.replace("8.5", "8_5"), None, "not a number"),
         (CLEAN.replace("8.5", '"8,500"'), None, "thousands"),
         (CLEAN.replace("8.5", "inf"), None, "not finite"),
@@ -196,7 +337,7 @@ def test_incomplete_and_repeated_rows_are_named(read):
         (CLEAN.replace("6.4,", ""), None, "line 3: 3 values"),
         (CLEAN.replace("log_mbh", "mass"), None, "--column log_mbh=COLUMN.*3: 'mass'"),
         ("Log_Mass_BH [10^8 Msun]\n1.2\n", None, "power of ten"),
-        ("name,MBH\n,(1e8 Msun)\nA,5.2\nB,13\n", ["log_mbh=MBH"], "power of ten"),
+        ("log_mbh\n3e7\n4e8\n10.5\n", None, "line 4: log_mbh is under 100 Msun"),
         ("logMBH,log_Mbh\n7,8\n", None, "several columns could be log_mbh"),
         ("log_mbh,log_mbh_limit\n7,maybe\n", None, "not a flag"),
         (CLEAN, ["log_mbh=Mass"], "no column 'Mass'"),
@@ -228,23 +369,43 @@ def test_the_limit_on_rows(read, tmp_path):
         assert peak < 20e6
 
 
-REAL = {  # rows, then the last row's log M_BH and log M★ with their lower and upper errors
-    "Graham2023.txt": (104, [7.07, 0.05, 0.05, 10.68, 0.15, 0.15]),
-    "Sahu2019.csv": (123, [7.41, 0.04, 0.04, 11.3, 0.12, 0.12]),
-    "MBH_Mstar_Davis2019.dat": (44, [7.41, 0.03, 0.04, 11.26, 0.11, 0.11]),
-    "cliff_fig14_mbh_mstar_points.csv": (2, [6.32, 0.22, 0.22, 8.41, 0.12, 0.12]),
-    "jones2025.csv": (69, [7.16, np.nan, np.nan, 9.95, np.nan, np.nan]),
+NO_ERROR = [np.nan, np.nan]
+REAL = {  # columns chosen, rows, then one row with its log M_BH and log M★ and their lower and upper errors
+    "Graham2023.txt": ("", 104, -1, [7.07, 0.05, 0.05, 10.68, 0.15, 0.15]),
+    "Sahu2019.csv": ("", 123, -1, [7.41, 0.04, 0.04, 11.3, 0.12, 0.12]),
+    "MBH_Mstar_Davis2019.dat": ("", 44, -1, [7.41, 0.03, 0.04, 11.26, 0.11, 0.11]),
+    "cliff_fig14_mbh_mstar_points.csv": ("", 2, -1, [6.32, 0.22, 0.22, 8.41, 0.12, 0.12]),
+    "jones2025.csv": ("", 69, -1, [7.16, *NO_ERROR, 9.95, *NO_ERROR]),
+    "Reines_2015_table_1.txt": ("", 244, 1, [7.07, *NO_ERROR, 10.43, *NO_ERROR]),
+    "Terrazas17.dat": ("", 90, 0, [7.755, 0.084, 0.084, 10.904, *NO_ERROR]),
+    "harikane23_excerpt.csv": ("log_mbh=mbh_msun", 10, 1, [6.3617, 0.0193, 0.0185, 8.82, *NO_ERROR]),
+    "ren25_excerpt.csv": ("", 7, 0, [6, 0.1, 0.1, 9.81, 0.11, 0.18]),
+    "BHcompilation_updated.csv": ("log_mstar=LK", 308, 1, [7.7293, 0.1525, 0.1525, 11.2005, 0.0906, 0.0906]),
+    "McConnell_Ma_2013_ascii.txt": (
+        "log_mbh=3 log_mbh_16=4 log_mbh_84=5 log_mstar=12",
+        73,
+        4,
+        [*np.log10([2.8e9, 2.8 / 1.6, 3.9 / 2.8, 3.07e11]), *NO_ERROR],
+    ),
 }
 
 
 @pytest.mark.parametrize("name", REAL)
 def test_published_tables(reference_data, name):
-    table = read_table(
-        reference_data / "tables" / name, SPELLINGS, ["log_mstar=10"] * name.startswith("Graham")
-    )
+    columns, rows, row, expected = REAL[name]
+    table = read_table(reference_data / "tables" / name, CATALOGUE, columns.split(), missing=-1234)
     masses = map(table.log_masses, ("log_mbh", "log_mstar"))
-    assert len(table) == REAL[name][0]
-    assert_allclose([part[-1] for m in masses for part in (m.value, m.err_lo, m.err_hi)], REAL[name][1])
+    assert len(table) == rows
+    assert_allclose(
+        [part[row] for m in masses for part in (m.value, m.err_lo, m.err_hi)], expected, atol=1e-4
+    )
+
+
+def test_a_published_latex_table(reference_data):
+    table = read_table(reference_data / "tables" / "scholtz25_excerpt.tex", CATALOGUE)
+    mass = table.log_masses("log_mstar")
+    assert (len(table), table.names[-1], table.numbers("z")[-1]) == (6, "JADES-NS-GS00008880", 2.327)
+    assert (mass.value[-1], mass.err_lo[-1], mass.err_hi[-1]) == (7.1, 0.7, 0.25)
 
 
 @seeded

@@ -39,7 +39,7 @@ def test_from_a_store_to_the_relation_with_no_editing(store, tmp_path):
     assert "shift" in printed.stdout
     assert "stray has no corrected mass" in printed.stderr
     fit = farm_json("fit-relation", "masses.csv", "--limit-lbol", "44.1", cwd=tmp_path)
-    assert (fit["n_objects"], fit["n_upper_limits"], fit["skipped"]) == (5, 3, ["stray"])
+    assert (fit["n_objects"], fit["n_upper_limits"], fit["skipped"]) == (5, 0, ["stray"])
     assert fit["slope"][0] < fit["slope"][1] < fit["slope"][2]
 
 
@@ -62,7 +62,7 @@ def test_both_masses_are_those_of_the_stores_magnitudes(store):
 
 def test_the_comparison_with_table_3_takes_a_store(store):
     rows = shift_rows(store)
-    assert [rows[0]["Paper's shift"], rows[2]["Host"], rows[-1]["Host"]] == ["+0.15", "C †", "Mean of 1"]
+    assert [rows[0]["Paper's shift"], rows[2]["Host"], rows[-1]["Host"]] == ["+0.15", "C", "Mean of 1"]
 
 
 def test_a_choice_of_column_that_would_do_nothing_is_refused(store):

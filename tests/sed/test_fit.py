@@ -1,10 +1,12 @@
 import hashlib
 import pickle
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from astropy.table import Table
 
 import farm
 from farm.errors import InputError
@@ -12,6 +14,7 @@ from farm.inputs.tables.reader import read_table
 from farm.sed import library
 from tests.command import farm_json, refusal
 from validation.berger_table3 import residuals
+from validation.sed_coverage import BANDS, mock_table
 
 HOST = {"name": "A", "z": 6.4, "filter": ["F150W", "F356W"], "host_mag": [25.1, 23.9], "host_mag_err": 0.2}
 
@@ -20,13 +23,79 @@ def fit(**changes):
     return farm.fit_sed(HOST | changes)[0]
 
 
-def test_the_preset_gives_the_papers_masses():
+def test_the_preset_still_gives_the_masses_that_its_dust_was_chosen_after_the_fact_to_give():
+    """This pins the preset. It is no validation: tau_5500 = 0.6 was the best of eight variants."""
     masses = farm.fit_sed("berger", "berger")
     assert np.sqrt(np.mean(residuals(masses) ** 2)) < 0.1
+    assert masses["J1146-0005"].log_mstar == pytest.approx([8.56, 8.96, 9.32], abs=0.04)
     assert all(
         masses[name].unconstrained for name in ("J1120+0641", "J0844-0132", "J0911+0152", "J1146-0005")
     )
     assert not masses["J159-02"].flags
+
+
+def test_the_hosts_of_ding_et_al_are_measured_without_a_blue_band(reference_data):
+    masses = farm.fit_sed(reference_data / "tables" / "ding_long.csv")
+    assert "no_blue_detection" in masses[0].flags
+    assert not masses.catalogue()["mstar_is_upper_limit"].any()
+    assert masses.catalogue()["log_mstar"] == pytest.approx([11.35, 10.36, 10.19, 10.16, 9.34], abs=0.35)
+
+
+def test_the_fluxes_of_labbe_et_al(reference_data):
+    path = reference_data / "tables" / "labbe2023.ecsv"
+    assert "--flux-unit" in refusal("fit-sed", path)
+    offsets = [mass["log_mstar"][1] for mass in farm_json("fit-sed", path, "--flux-unit", "nJy")]
+    offsets -= Table.read(path)["mass"]
+    assert abs(offsets.mean()) < 0.25
+    assert offsets.std() < 0.2
+
+
+def test_a_precise_flux_gives_the_mass_of_its_magnitude():
+    njy = 3631e9 * 10 ** (-0.4 * np.array([25.1, 23.9]))
+    fluxes = {"z": 6.4, "f150w": njy[0], "e150w": 0.0276 * njy[0], "f356w": njy[1], "e356w": 0.0276 * njy[1]}
+    assert farm.fit_sed(fluxes, flux_unit="nJy")[0].log_mstar == pytest.approx(
+        fit(host_mag_err=0.03).log_mstar, abs=0.03
+    )
+
+
+def test_fluxes_in_the_noise_give_a_limit_that_hardly_rests_on_the_prior():
+    fluxes = {"z": 6.4, "F150W_nJy": "-3±5", "F356W_nJy": "4±5"}
+    wide, narrow = (farm.fit_sed(fluxes, overrides={"log_mass": [low, 12]}) for low in (4, 6))
+    assert wide[0].flags == ["unconstrained", "no_blue_detection", "no_red_detection"]
+    assert 8 < wide.catalogue()["log_mstar"][0] == pytest.approx(narrow[0].log_mstar_upper, abs=0.12)
+    assert wide.catalogue()["log_mstar_err_hi"][0] < 0.6 < wide[0].log_mstar[2] - wide[0].log_mstar[1]
+
+
+def test_tiny_errors_are_raised_to_the_models_own():
+    table, truth = mock_table(1, BANDS[8], 0.001, np.random.default_rng(1))
+    floored = farm.fit_sed(table)[0]
+    same = farm.fit_sed(table | {"host_mag_err": 0.05}, overrides={"error_floor_mag": 0})[0]
+    assert floored.log_mstar == pytest.approx(same.log_mstar, abs=0.01)
+    assert np.diff(floored.log_mstar).min() > 0.02
+    assert abs(floored.log_mstar[1] - truth[0]) < 1.5 * np.ptp(floored.log_mstar)
+
+
+def test_a_dwarf_is_not_held_up_by_the_prior():
+    dwarf = fit(host_mag=[32.6, 31.4])
+    assert dwarf.log_mstar == pytest.approx(np.subtract(fit().log_mstar, 3), abs=0.01)
+    assert dwarf.log_mstar[1] < 7.5
+
+
+def test_the_imf_is_named_and_converted():
+    kroupa, salpeter = (farm.fit_sed(HOST, imf=imf) for imf in (None, "Salpeter"))
+    assert "Kroupa IMF" in str(kroupa)
+    assert salpeter.records()[0]["imf"] == salpeter.catalogue()["imf"][0] == "salpeter"
+    for name in ("log_mstar", "log_mstar_formed"):
+        assert 10 ** np.subtract(kroupa[0][name], salpeter[0][name]) == pytest.approx(0.66, abs=0.005)
+
+
+def test_what_the_models_cannot_serve_is_named_and_skipped():
+    table = {"name": list("AAAABC"), "z": [6.4] * 5 + [14], "host_mag": [25.1, 23.9, 22, 22, 22, 22]}
+    bands = ["F150W", "F356W", "F2550W", "F365W", "F2550W", "F444W"]
+    masses = farm.fit_sed(HOST | table | {"filter": bands})
+    assert [mass.log_mstar for mass in masses] == [fit().log_mstar]
+    for said in ("F2550W, .*beyond 3 µm.* A, B", "F365W, .*did you mean .*F356W", "left: B", r"C \(z = 14"):
+        assert re.search(said, "\n".join(masses.notes))
 
 
 def test_mass_scales_with_flux_and_less_survives_than_formed():
@@ -62,13 +131,14 @@ def test_a_result_depends_on_the_seed_but_not_on_other_rows():
     ("changes", "flags"),
     [
         ({}, []),
-        ({"is_limit": [1, 0]}, ["unconstrained", "no_blue_detection"]),
-        ({"filter": ["F150W", "F200W"], "host_mag": 25}, ["unconstrained", "no_red_detection"]),
+        ({"is_limit": [1, 0]}, ["no_blue_detection"]),
+        ({"is_limit": [1, 1]}, ["unconstrained", "no_blue_detection", "no_red_detection"]),
+        ({"filter": ["F115W"], "host_mag": 25}, ["unconstrained", "no_red_detection"]),
         (
             {"filter": ["F115W", "F150W", "F356W"], "host_mag": [25, 25, 24], "category": list("DAB")},
-            ["unconstrained", "category_d"],
+            ["category_d"],
         ),
-        ({"host_mag": [30, 29.5]}, ["prior_limited"]),
+        ({"host_mag": [17, 15.5]}, ["prior_limited"]),
         ({"host_mag": [22, 26]}, ["poor_fit"]),
         ({"filter": ["F435W", "F150W", "F356W"], "host_mag": [28, 25, 24], "is_limit": [1, 0, 0]}, []),
     ],
@@ -91,7 +161,7 @@ def test_sed_err_replaces_the_error_and_a_missing_one_is_stated():
     assert fit(host_mag_err=0.01, sed_err=0.2).log_mstar == fit().log_mstar
     masses = farm.fit_sed(HOST | {"host_mag_err": np.nan})
     assert masses[0].log_mstar == fit(host_mag_err=0.3).log_mstar
-    assert masses.notes == ["2 magnitudes without an error took 0.3 mag: A F150W, A F356W"]
+    assert masses.notes == ["2 bands without an error took 0.3 mag: A F150W, A F356W"]
 
 
 def test_the_command_writes_a_catalogue_with_black_holes(tmp_path):
@@ -134,9 +204,10 @@ def test_the_command_writes_a_catalogue_with_black_holes(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "options", "message"),
     [
-        ({"filter": ["F150W", "F365W"]}, {}, "A: unknown filter 'F365W'; did you mean .*F356W"),
-        ({"z": 14}, {}, "z = 14 is outside the model grids; give a redshift from 0.01 to 10"),
-        ({"filter": ["F150W", "F2550W"]}, {}, "leave that band out"),
+        ({"filter": ["F151W", "F365W"]}, {}, "nothing to fit.*F365W, an unknown filter"),
+        ({"z": 14}, {}, "outside the model grids, which need a redshift from 0.01 to 10"),
+        ({}, {"imf": "flat"}, "'kroupa', 'chabrier' or 'salpeter'"),
+        ({}, {"flux_unit": "nJy"}, "no flux column"),
         ({}, {"preset": "li"}, "choose berger"),
         ({}, {"overrides": {"log_u": [-3, 1]}}, "between -4 and 0"),
         ({}, {"overrides": {"tau5500": 1}}, "did you mean tau_5500"),
@@ -160,7 +231,8 @@ def test_without_the_extra_the_message_says_what_to_install(monkeypatch):
         farm.fit_sed(HOST)
 
 
-def test_a_fit_imports_neither_bagpipes_nor_cluster_code():
+def test_a_repeated_fit_imports_no_bagpipes_cluster_code_or_astropy():
+    fit()
     script = f"import farm, sys; farm.fit_sed({HOST})\n"
-    script += "print({'bagpipes', 'distributed', 'zarr'} & set(sys.modules))"
+    script += "print({'bagpipes', 'distributed', 'zarr', 'astropy'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "set()\n"

@@ -10,13 +10,13 @@ CARRIED = ("log_mbh", "log_mbh_err_lo", "log_mbh_err_hi", "log_mbh_limit", "nois
 
 def read_black_holes(table: UserTable) -> dict[str, list[float]]:
     """The `CARRIED` values of each object that has a mass, which may stand on any or all of its rows."""
-    mass = table.log_masses("log_mbh", has_other_limits=table.has("host_mag"))
+    mass = table.log_masses("log_mbh", has_other_limits=table.has("filter"))
     values = np.column_stack(
         [mass.value, mass.err_lo, mass.err_hi, mass.limit, table.numbers("noise", np.nan)]
     )
     first: dict[str, int] = {}
-    names = table.text("name")
-    rows = np.flatnonzero(~np.isnan(mass.value)).tolist()
+    names = table.names
+    rows = np.flatnonzero(table.kept & ~np.isnan(mass.value)).tolist()
     firsts = np.arange(len(table))
     firsts[rows] = [first.setdefault(names[row], row) for row in rows]
     table.refuse(

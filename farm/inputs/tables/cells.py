@@ -12,38 +12,38 @@ FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 #: No number or heading is longer, and the patterns below are slow on long text.
 _LONGEST = 200
-_MISSING = {
-    "",
-    "nan",
-    "<na>",
-    "na",
-    "n/a",
-    "#n/a",
-    "null",
-    "none",
-    "-",
-    "--",
-    "---",
-    "...",
-    "\\nodata",
-    "\\ldots",
-}
+MISSING = {"", "nan", "<na>", "na", "n/a", "#n/a", "null", "none", "-", "--", "---", "..."}
 _FLAGS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1"], 1),
-    **dict.fromkeys(["false", "f", "no", "n", "0", "=", *_MISSING], 0),
+    **dict.fromkeys(["false", "f", "no", "n", "0", "=", *MISSING], 0),
 }
 _LIMIT_SIGNS = {
     **dict.fromkeys(["<", "<=", "≤", "≲", "upper"], BELOW),
     **dict.fromkeys([">", ">=", "≥", "≳", "lower"], ABOVE),
 }
-_TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "—": "-", "$": None, "{": None, "}": None})
+_TYPOGRAPHY = str.maketrans("−–—", "---", "${}")
+_SUPERSCRIPT = re.compile("(?<=10)(?=[⁰¹²³⁴-⁹⁻])")
+#: What LaTeX's commands stand for. Any other stands for its own name, as `\log` and `\Msun` do.
+_TEX = {
+    r"\\(tablenotemark|footnote|tnote|phantom)\{[^{}]*\}|\^\{?(\\rm )?([a-z]|\\d?dag(ger)?)\b\}?": "",
+    r"(?<=\d)\$?\^\{?(\*|\\star|\\ast)\}?": "",
+    r"\\(nodata|[lc]?dots|colhead|ph[nds]|rm|bf|it|(math|text)(rm|bf|it|sc)?|left|right)\b\s*": "",
+    r"\\[,;! ]|~": " ",
+    r"\\pm": "±",
+    r"\\times": "×",
+    r"\\(star|ast)": "*",
+    r"\\bullet": "BH",
+    r"\\(lesssim|leq?|lt|la)(?![a-z])": "<",
+    r"\\(gtrsim|geq?|gt|ga)(?![a-z])": ">",
+    r"[\\${}]": "",
+}
 _SIZE = r"(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
 _MEASUREMENT = re.compile(
-    rf"""(?P<limit>[<>]=?|[≤≥≲≳])? \s* (?P<value>[+-]?{_SIZE}) \s* \(?
-    (?: (?:±|\+/?-|\\pm) \s* (?P<both>-?{_SIZE})
-      | \^?\+ (?P<up>{_SIZE}) [\s_/,]* - (?P<down>{_SIZE})
-      | _?- (?P<down_first>{_SIZE}) [\s^/,]* \+ (?P<up_last>{_SIZE})
-    )? \)?""",
+    rf"""(?P<limit>[<>]=?|[≤≥≲≳])? \s* (?:\((?=.*\).))? (?P<value>[+-]?{_SIZE}) \s* \(?
+    (?: (?:±|\+/?-) \s* (?P<both>-?{_SIZE})
+      | (?:\^\+?|\+) (?P<up>{_SIZE}) \s* (?:_-?|[/,]?\s*-) (?P<down>{_SIZE})
+      | (?:_-?|-) (?P<down_first>{_SIZE}) \s* (?:\^\+?|[/,]?\s*\+) (?P<up_last>{_SIZE})
+    )? \)? (?: (?:\s*[×x]\s*10\^|(?<=\))e) (?P<power>[+-]?\d\d?) )?""",
     re.VERBOSE,
 )
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -51,28 +51,33 @@ _UNIT = re.compile(r"\s*\[([^\[\]]*)\]$|(?<!log)(?<!log10)(?<!log )(?<!log10 )(?
 _SOLAR = re.compile(r"/\s*m[\W_]*(?:sun|sol(?:ar)?|odot)?[\W_]*?(?=\)|$)|_m_?(?:sun|sol)$")
 
 
+def without_tex(text: str) -> str:
+    """LaTeX as plain text, less its footnote marks."""
+    for command, meaning in _TEX.items():
+        text = re.sub(command, meaning, text)
+    return text.strip()
+
+
+def tidy(cell: str) -> str:
+    """The cell in lower case and plain typography."""
+    text = without_tex(cell) if "\\" in cell or "$" in cell else cell
+    return unicodedata.normalize("NFKC", _SUPERSCRIPT.sub("^", text)).translate(_TYPOGRAPHY).strip().lower()
+
+
 def split_unit(heading: str) -> tuple[str, str | None]:
     """`wave [um]` or `wave (um)` as the name and the unit. The bracket of `log(M)` is no unit."""
     match = _UNIT.search(heading)
-    if not match or not match.start() or heading[: match.start()].lower().endswith(("log", "log10")):
+    if not match or not match.start() or re.search(r"log(_?10)?$", heading[: match.start()], re.I):
         return heading, None
     return heading[: match.start()], (match[1] or match[2] or "").strip() or None
 
 
 def plain_name(heading: str) -> str:
     """A column's name without what varies between authors: `log10(M_BH/Msun)` is `logmbh`."""
-    name = (
-        split_unit(unicodedata.normalize("NFKC", heading[:_LONGEST]).strip())[0]
-        .casefold()
-        .translate(_TYPOGRAPHY)
-    )
+    name = split_unit(tidy(heading[:_LONGEST]))[0]
     name = re.sub(r"log_?10", "log", _SOLAR.sub("", re.sub(r"[*∗★⋆]", "star", name)))
     name = re.sub(r"^\+|\+$", "plus", re.sub(r"^-|-$", "minus", name))
     return re.sub(r"[\W_]", "", name)
-
-
-def _tidy(cell: str) -> str:
-    return unicodedata.normalize("NFKC", cell).translate(_TYPOGRAPHY).strip().lower()
 
 
 def may_group_thousands(cell: str) -> bool:
@@ -85,21 +90,19 @@ def measurement(cell: str, decimal_comma: bool = False) -> tuple[float, float, f
 
     Either decimal mark is taken, but in `3,100` or `3.100` only the table's own.
     """
-    text = _tidy(cell)
-    if len(text) > _LONGEST:
+    if len(cell) > _LONGEST:
         return None
-    if text in _MISSING:
+    text = tidy(cell)
+    if text in MISSING:
         return NAN, NAN, NAN, 0
     if may_group_thousands(text) and ("," in text) != decimal_comma:
         return None
-    text = re.sub(r"(?<=\d),(?=\d)", ".", text)
-    if text.lstrip("+-") in ("inf", "infinity"):
-        return float(text), NAN, NAN, 0
-    if not (match := _MEASUREMENT.fullmatch(text)):
-        return None
+    if not (match := _MEASUREMENT.fullmatch(re.sub(r"(?<=\d),(?=\d)", ".", text))):
+        return (float(text), NAN, NAN, 0) if re.fullmatch(r"[+-]?inf(inity)?", text) else None
     down = match["both"] or match["down"] or match["down_first"] or NAN
     up = match["both"] or match["up"] or match["up_last"] or NAN
-    return float(match["value"]), float(down), float(up), _LIMIT_SIGNS.get(match["limit"], 0)
+    scale, limit = 10.0 ** int(match["power"] or 0), _LIMIT_SIGNS.get(match["limit"], 0)
+    return scale * float(match["value"]), scale * float(down), scale * float(up), limit
 
 
 def is_number(cell: str) -> bool:
@@ -110,7 +113,7 @@ def is_number(cell: str) -> bool:
 
 def flag(cell: str, sign: int) -> int | None:
     """`sign` for true, 0 for false or empty, the sign of `<` or `>`, and None for anything else."""
-    text = re.sub(r"[.,]0*(e[+-]?0+)?$", "", _tidy(cell)) if cell[:1].isdigit() else _tidy(cell)
+    text = re.sub(r"[.,]0*(e[+-]?0+)?$", "", tidy(cell)) if cell[:1].isdigit() else tidy(cell)
     return sign * _FLAGS[text] if text in _FLAGS else _LIMIT_SIGNS.get(text)
 
 

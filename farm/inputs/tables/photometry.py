@@ -9,10 +9,10 @@ from importlib.resources import files
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from farm.errors import InputError
-from farm.inputs.tables.cells import BELOW
+from farm.inputs.tables.cells import BELOW, tidy
 from farm.inputs.tables.reader import (
     LOG_MBH_SPELLINGS,
     ColumnChoices,
@@ -26,9 +26,11 @@ BUNDLED = {"berger": "berger_hosts.csv"}
 #: The error that a limit without one carries (Berger et al., §2.4).
 LIMIT_ERROR_MAG = 1.0
 MAGNITUDE_RANGE = (5.0, 40.0)
+#: What SExtractor writes for a source that it did not measure.
+_NO_MAGNITUDE = (99, 99.9, 99.99)
 
 SPELLINGS = {
-    "z": ["redshift", "z_spec", "z_sys"],
+    "z": ["redshift", "z_spec", "z_sys", "spec_z"],
     "filter": ["band", "filter_name"],
     "exposure_s": ["exposure", "exposure_time", "exptime", "t_exp"],
     "quasar_mag": ["m_qso", "qso_mag", "mag_qso", "agn_mag", "quasar_magnitude"],
@@ -42,6 +44,8 @@ SPELLINGS = {
         "mag",
         "magnitude",
     ],
+    "flux": ["fnu", "host_flux", "flux_density", "flux_njy", "flux_ujy", "fnu_njy", "fnu_ujy"],
+    "flux_err": ["flux_err_njy", "flux_err_ujy", "fnu_err_njy", "fnu_err_ujy"],
     "is_limit": [
         "non_detection",
         "limit_flag",
@@ -55,8 +59,8 @@ SPELLINGS = {
     "log_mbh": list(LOG_MBH_SPELLINGS),
     "noise": [],
 }
-_PLAIN_NUMBERS = ("z", "exposure_s", "quasar_mag", "sed_err", "star_mag", "depth_njy", "sky_rms_njy")
-_NUMBERS = (*_PLAIN_NUMBERS, "host_mag", "host_mag_err")
+_PLAIN_NUMBERS = ("exposure_s", "quasar_mag", "sed_err", "star_mag", "depth_njy", "sky_rms_njy")
+_NUMBERS = ("z", *_PLAIN_NUMBERS, "host_mag", "host_mag_err")
 
 
 @dataclass(frozen=True)
@@ -101,62 +105,84 @@ def bundled_or(source: Any) -> Any:
     return source
 
 
-def open_photometry(source: Any, columns: ColumnChoices = None) -> UserTable:
-    """A table, or the bundled `berger`, whose columns are found by photometry's usual names."""
-    return read_table(bundled_or(source), SPELLINGS, columns)
-
-
 def read_photometry(
     source: Any, columns: ColumnChoices = None, needs: Sequence[str] = ("host_mag",)
 ) -> Photometry:
-    """Read what `open_photometry` takes or gives. Rows without a z, filter or one of `needs` are skipped."""
-    table = source if isinstance(source, UserTable) else open_photometry(source, columns)
-    names = table.text("name")
-    filters = [_filter_name(text) for text in table.text("filter")]
-    values = {
-        key: table.numbers(key, default=None if key in ("z", *needs) else np.nan) for key in _PLAIN_NUMBERS
-    }
-    values["exposure_s"] *= _seconds_per_unit(table)
-    # Papers print an object's name and redshift on its first row only, but guessing whose row
-    # the next one is could join two objects.
-    table.refuse(
-        [bool(band) and not name for name, band in zip(names, filters, strict=True)],
-        "the name is empty; repeat the object's name on each of its rows",
-    )
-    _share_redshifts(table, names, values["z"])
-    host, is_limit = _host_magnitudes(table, required="host_mag" in needs)
-    values |= host
-    _check_ranges(table, values)
-
-    has_filter = np.array([1.0 if band else np.nan for band in filters])
-    keep, skipped = table.complete(has_filter, values["z"], *(values[key] for key in needs))
-    if not keep.any():
+    """Read a table or the bundled `berger`. Rows without a z, a filter or one of `needs` are skipped."""
+    table = read_table(bundled_or(source), SPELLINGS, columns)
+    with table.sparing_skipped_rows():
+        values = {key: table.numbers(key, default=None if key in needs else np.nan) for key in _PLAIN_NUMBERS}
+        values["exposure_s"] *= _seconds_per_unit(table)
+        for key in ("exposure_s", "sed_err", "depth_njy", "sky_rms_njy"):
+            table.refuse(values[key] <= 0, f"{key} must be above zero")
+        for key in ("quasar_mag", "star_mag"):
+            _check_magnitudes(table, key, values[key])
+        wanted = "host_mag" in needs or table.has("host_mag")
+        host = read_magnitudes(table, "host_mag", table.flags("is_limit")) if wanted else _absent(len(table))
+        is_limit = host.limit != 0
+        low, high = (np.where(is_limit & ~(e > 0), LIMIT_ERROR_MAG, e) for e in (host.err_lo, host.err_hi))
+        values |= {"host_mag": host.value, "host_mag_err": (low + high) / 2}
+        values |= {"host_mag_err_lo": low, "host_mag_err_hi": high}
+        for key in needs:
+            table.skip(np.isnan(values[key]), f"without {key}")
+        names, filters, values["z"] = read_objects(table)
+    if not (rows := np.flatnonzero(table.kept)).size:
         raise InputError(f"{table.label}: no row has all of filter, z, {', '.join(needs)}")
-    pairs = list(zip(names, filters, keep.tolist(), strict=True))
-    counts = Counter(pairs)
-    table.refuse(
-        [pair[2] and counts[pair] > 1 for pair in pairs],
-        "an object has two rows in one filter; keep one, or give them different names",
-    )
-    categories = (
-        [text.upper() for text in table.text("category")] if table.has("category") else [""] * len(table)
-    )
-    rows = np.flatnonzero(keep)
+    categories = table.text("category") if table.has("category") else [""] * len(table)
     return Photometry(
         label=table.label,
         name=[names[row] for row in rows],
         filter=[filters[row] for row in rows],
-        is_limit=is_limit[keep],
-        category=[categories[row] for row in rows],
-        skipped=skipped,
+        is_limit=is_limit[rows],
+        category=[categories[row].upper() for row in rows],
+        skipped=table.skipped,
         columns_used=table.columns_used,
-        **{key: column[keep] for key, column in values.items()},
+        **{key: column[rows] for key, column in values.items()},
     )
+
+
+def read_objects(table: UserTable) -> tuple[list[str], list[str], Floats]:
+    """Each row's name, filter and redshift. Skips rows that lack one, after any other rows that go."""
+    names, filters = table.text("name"), [_filter_name(text) for text in table.text("filter")]
+    table.skip([not band for band in filters], "without a filter")
+    # Papers print an object's name on its first row only, but guessing whose row the next one is could
+    # join two objects.
+    unnamed = [not name for name in names]
+    table.refuse(unnamed, "the name is empty; repeat the object's name on each of its rows")
+
+    given = table.numbers("z")
+    first = {name: value for name, value in zip(names[::-1], given[::-1], strict=True) if not np.isnan(value)}
+    z = np.array([first.get(name, np.nan) for name in names])
+    table.refuse(
+        np.abs(given - z) > 1e-6, "z differs from that on the object's first row; give it one redshift"
+    )
+    table.refuse(z <= 0, "z must be above zero")
+    table.skip(np.isnan(z) & ~np.array(unnamed), "without a redshift")
+
+    pairs = list(zip(names, filters, table.kept.tolist(), strict=True))
+    counts = Counter(pairs)
+    repeated = [counts[pair] > 1 for pair in pairs]
+    table.refuse(repeated, "an object has two rows in one filter; keep one, or give them different names")
+    return names, filters, z
+
+
+def read_magnitudes(table: UserTable, key: str, is_limit: ArrayLike = False) -> Measured:
+    """A column of apparent AB magnitudes. Any limit is a non-detection, as are the rows of `is_limit`."""
+    found = table.measured(key)
+    if (found.limit == BELOW).any():
+        brighter = [tidy(text).startswith(("<", "≤", "≲")) for text in table.text(key)]
+        table.refuse(brighter, f"{key} is given as brighter than a limit; write a non-detection as >26.3")
+    value = np.where(np.isin(found.value.round(3), _NO_MAGNITUDE), np.nan, found.value)
+    _check_magnitudes(table, key, value)
+    limit = np.logical_or(found.limit, is_limit).astype(np.int8)
+    exact = (np.fmin(found.err_lo, found.err_hi) == 0) & (limit == 0) & ~np.isnan(value)
+    table.refuse(exact, f"{key} has an error of zero; give its real error")
+    return Measured(value, found.err_lo, found.err_hi, limit)
 
 
 def _filter_name(text: str) -> str:
     """F356W, however it is written: `f356w`, `NIRCam/F356W` or `jwst_f356w`."""
-    name = re.sub(r"^((JWST|NIRCAM)[\W_]+)+", "", text.upper())
+    name = re.sub(r"^((JWST|NIRCAM|MIRI|HST)[\W_]+)+", "", text.upper())
     return "" if name in ("NAN", "--") else name
 
 
@@ -173,49 +199,11 @@ def _seconds_per_unit(table: UserTable) -> float:
     return seconds[unit.lower()]
 
 
-def _share_redshifts(table: UserTable, names: list[str], z: Floats) -> None:
-    """Give each object's redshift to those of its rows that leave it out."""
-    first = {name: value for name, value in zip(names[::-1], z[::-1], strict=True) if not np.isnan(value)}
-    shared = np.array([first.get(name, np.nan) for name in names])
-    table.refuse(
-        np.abs(z - shared) > 1e-6, "z differs from that on the object's first row; give it one redshift"
-    )
-    z[:] = shared
-
-
-def _host_magnitudes(table: UserTable, required: bool) -> tuple[dict[str, Floats], NDArray[np.bool_]]:
-    host = table.measured("host_mag") if required or table.has("host_mag") else _absent(len(table))
-    if table.has("host_mag"):
-        table.refuse(
-            [
-                text.startswith(("<", "≤", "≲")) and sign == BELOW
-                for text, sign in zip(table.text("host_mag"), host.limit, strict=True)
-            ],
-            "host_mag is given as brighter than a limit; write a non-detection as >26.3 or with is_limit",
-        )
-    is_limit = table.flags("is_limit") | (host.limit != 0)
-    # One side alone stands for both.
-    low = np.where(np.isnan(host.err_lo), host.err_hi, host.err_lo)
-    high = np.where(np.isnan(host.err_hi), host.err_lo, host.err_hi)
-    low, high = (np.where(is_limit & ~(side > 0), LIMIT_ERROR_MAG, side) for side in (low, high))
-    return {
-        "host_mag": np.where(
-            np.isin(host.value, (99, 99.9, 99.99)), np.nan, host.value
-        ),  # SExtractor's "none"
-        "host_mag_err": (low + high) / 2,
-        "host_mag_err_lo": low,
-        "host_mag_err_hi": high,
-    }, is_limit
-
-
-def _check_ranges(table: UserTable, values: dict[str, Floats]) -> None:
-    for key in ("z", "exposure_s", "sed_err", "depth_njy", "sky_rms_njy"):
-        table.refuse(values[key] <= 0, f"{key} must be above zero")
+def _check_magnitudes(table: UserTable, key: str, values: Floats) -> None:
+    if table.has(key) and "vega" in f"{table.heading(key)} {table.unit(key)}".lower():
+        raise InputError(f"{table.label}: {table.heading(key)} is on the Vega system; give AB magnitudes")
     low, high = MAGNITUDE_RANGE
-    for key in ("quasar_mag", "host_mag", "star_mag"):
-        if table.has(key) and "vega" in (table.unit(key) or "").lower():
-            raise InputError(f"{table.label}: {table.heading(key)} is on the Vega system; give AB magnitudes")
-        outside = (values[key] < low) | (values[key] > high)
-        table.refuse(outside, f"{key} is outside {low:g} to {high:g}; give an apparent AB magnitude")
-    zero = np.minimum(values["host_mag_err_lo"], values["host_mag_err_hi"]) == 0
-    table.refuse(zero & ~np.isnan(values["host_mag"]), "host_mag has an error of zero; give its real error")
+    outside = (values < low) | (values > high)
+    table.refuse(
+        outside, f"{key} is outside {low:g} to {high:g}; give an apparent AB magnitude, or leave it empty"
+    )

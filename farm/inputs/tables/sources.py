@@ -1,16 +1,19 @@
 """Loads the columns of a file or of a table in memory, within the stated limits."""
 
 import os
+import re
 import warnings
-from collections.abc import Collection, Mapping
-from itertools import islice
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, contextmanager
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from farm.errors import InputError
-from farm.inputs.tables.text import RawTable, split_table
+from farm.inputs.tables.cells import without_tex
+from farm.inputs.tables.text import RawTable, Row, split_table, table_of_rows
 
 MAX_BYTES = 200 * 10**6
 #: Room for comments, blank lines and a description, beyond the limit on rows.
@@ -18,6 +21,10 @@ SPARE_LINES = 10_000
 
 FITS_SUFFIXES = (".fits", ".fit", ".fits.gz")
 VOTABLE_SUFFIXES = (".vot", ".votable", ".xml")
+_LATEX_ROW_END = (
+    r"\\\\\*?(?:\[[-\d.]+\w\w\])?|\\(?:begin|end|cline|cmidrule|noalign|cutinhead|sidehead)\b[^&\n]*\}"
+    r"|\\(?:hline|tableline|(?:top|mid|bottom)rule|startdata|enddata|end\w*head|tablehead\s*\{)"
+)
 
 
 def load(source: Any, known: Collection[str], max_rows: int) -> tuple[RawTable, str]:
@@ -27,7 +34,7 @@ def load(source: Any, known: Collection[str], max_rows: int) -> tuple[RawTable, 
         raw = _from_file(Path(source).expanduser(), known, max_rows)
     else:
         label = "the table"
-        raw = _from_memory(source, max_rows)
+        raw = _from_memory(source)
     rows = len(raw.columns[0]) if raw.columns else 0
     _check_rows(rows, max_rows, label)
     if not rows:
@@ -47,15 +54,17 @@ def _from_file(path: Path, known: Collection[str], max_rows: int) -> RawTable:
         raise InputError(f"{path} is a folder, not a table" if path.is_dir() else f"{path} does not exist")
     name = path.name.lower()
     if name.endswith(FITS_SUFFIXES):
-        return _through_astropy(path, "fits", max_rows)
-    if name.endswith((".xlsx", ".xls", ".ods", ".numbers")):
-        raise InputError(f"{path} is a workbook; save the sheet as CSV UTF-8")
+        return _from_fits(path, max_rows)
+    if name.endswith((".xls", ".ods", ".numbers")):
+        raise InputError(f"{path} is a workbook that cannot be read; save it as .xlsx or CSV UTF-8")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is too large: the limits are {max_rows:,} rows and {MAX_BYTES // 10**6} MB")
+    if name.endswith((".xlsx", ".xlsm")):
+        return _from_workbook(path, known, max_rows)
     if name.endswith(VOTABLE_SUFFIXES):
         with path.open("rb") as stream:
             _check_rows(sum(line.count(b"<TR>") for line in stream), max_rows, path)
-        return _through_astropy(path, "votable", max_rows)
+        return _through_astropy(path, path, "votable")
     try:
         with path.open(encoding="utf-8-sig") as file:
             # Twice, because some programs write a blank line after each row.
@@ -64,37 +73,101 @@ def _from_file(path: Path, known: Collection[str], max_rows: int) -> RawTable:
             _check_rows(max_rows + 1 if file.read(1) else filled - SPARE_LINES, max_rows, path)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
-    if lines and lines[0].startswith("# %ECSV"):
-        return _through_astropy(path, "ascii.ecsv", max_rows, lines)
-    if any(line.lower().startswith("byte-by-byte description") for line in lines[:200]):
-        return _through_astropy(path, "ascii.cds", max_rows, lines)
+    opening = "".join(lines[:200])
+    if opening.startswith("# %ECSV"):
+        return _through_astropy(path, "".join(lines).splitlines(), "ascii.ecsv")
+    if re.search(r"^#? ?byte-by-byte description", opening, re.I | re.M):
+        return _from_journal(path, lines)
+    if re.search(r"^[^#&\n]*&.*\\\\\s*$|^\s*\\startdata", opening, re.M) or name.endswith(".tex"):
+        return table_of_rows(_latex_rows("".join(lines)), known, str(path))
     return split_table(lines, known, str(path))
 
 
-def _through_astropy(path: Path, kind: str, max_rows: int, lines: list[str] | None = None) -> RawTable:
-    from astropy.io import fits
-    from astropy.table import Table
-
+@contextmanager
+def _parsing(path: Path, kind: str) -> Iterator[None]:
+    """Silence a library's warnings about what breaks a standard, and turn its many errors into one."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about units and keywords that break a standard
-            if kind == "fits":
-                with path.open("rb") as stream, fits.open(stream) as hdus:
-                    hdu = next((h for h in hdus if isinstance(h, fits.BinTableHDU | fits.TableHDU)), None)
-                    if hdu is None:
-                        raise InputError(f"{path} holds no table")
-                    _check_rows(hdu.header["NAXIS2"], max_rows, path)
-                    table = Table.read(hdu).copy()
-            else:
-                table = Table.read([line.rstrip("\n") for line in lines] if lines else path, format=kind)
+        with warnings.catch_warnings(action="ignore"):
+            yield
     except InputError:
         raise
-    except Exception as error:  # astropy's parsers raise many kinds
+    except Exception as error:
         raise InputError(f"{path} cannot be read as {kind.removeprefix('ascii.').upper()}: {error}") from None
-    return _from_memory(table, max_rows)
 
 
-def _from_memory(source: Any, max_rows: int) -> RawTable:
+def _through_astropy(path: Path, source: Any, kind: str, **options: Any) -> RawTable:
+    from astropy.table import Table
+
+    with _parsing(path, kind):
+        return _from_memory(Table.read(source, format=kind, **options).copy())
+
+
+def _from_fits(path: Path, max_rows: int) -> RawTable:
+    from astropy.io import fits
+
+    with _parsing(path, "fits"), path.open("rb") as stream, fits.open(stream) as hdus:
+        hdu = next((each for each in hdus if isinstance(each, fits.BinTableHDU | fits.TableHDU)), None)
+        if hdu is None:
+            raise InputError(f"{path} holds no table")
+        _check_rows(hdu.header["NAXIS2"], max_rows, path)
+        return _through_astropy(path, hdu, "fits")
+
+
+def _from_journal(path: Path, lines: list[str]) -> RawTable:
+    """A machine-readable table. Editing one for `loadtxt` comments its header and may squeeze its blanks."""
+    from astropy.io.ascii import BaseSplitter
+
+    header = [re.sub("^# ?", "", line) for line in takewhile(lambda line: line[0] in "#\n", lines)]
+    lines = "".join(header + [line for line in lines if line[0] not in "#\n"]).strip("\n").splitlines()
+    data = list(takewhile(lambda line: not line.startswith("------"), reversed(lines)))
+    spans = re.findall(r"(?m)^\s*(?:(\d+)\s*-\s*)?(\d+)\s+[AIFE]\d", "\n".join(lines[: -len(data)]))
+    gaps = {int(end) for _, end in spans} - {int(start or end) - 1 for start, end in spans}
+    squeezed = any(row[gap : gap + 1].strip() for row in data[:100] for gap in gaps)
+    options = {"data_splitter_cls": BaseSplitter} if squeezed else {}
+    return _through_astropy(path, lines, "ascii.cds", guess=False, **options)
+
+
+def _latex_rows(text: str) -> list[Row]:
+    """The rows of a tabular or deluxetable. astropy's whole readers need one header line and full rows."""
+    from astropy.io.ascii.latex import LatexSplitter
+
+    text = re.sub(r"(?<!\\)%.*", "", text).replace(r"\&", "＆")
+    text = re.sub(
+        r"\\multicolumn\{(\d\d?)\}\{[^{}]*\}(\{.*?\}+)", lambda m: m[2] + "&" * (int(m[1]) - 1), text
+    )
+    rows, line = [], 1
+    for chunk in re.split(_LATEX_ROW_END, text):
+        if "&" in chunk:
+            (texts,) = LatexSplitter()([" ".join(chunk.split())])
+            first_line = line + chunk[: chunk.index("&")].count("\n")
+            rows.append(Row(first_line, [without_tex(cell).replace("＆", "&") for cell in texts]))
+        line += chunk.count("\n")
+    # A row with only its first cell heads a section.
+    return [row for row in rows if any(row.cells[1:])]
+
+
+def _from_workbook(path: Path, known: Collection[str], max_rows: int) -> RawTable:
+    """The sheet that was open when the workbook was saved."""
+    from openpyxl import load_workbook
+
+    with _parsing(path, "xlsx"), closing(load_workbook(path, read_only=True, data_only=True)) as book:
+        sheet = book.active
+        sheet.reset_dimensions()  # some programs state them wrongly
+        rows = []
+        for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
+            if any(texts := ["" if value is None else str(value).strip() for value in values]):
+                rows.append(Row(line, texts, is_comment=texts[0].startswith("# ")))
+                _check_rows(len(rows) - SPARE_LINES, max_rows, path)
+    width = max((len(row.cells) for row in rows), default=0)
+    raw = table_of_rows(
+        [row._replace(cells=row.cells + [""] * (width - len(row.cells))) for row in rows], known, str(path)
+    )
+    if len(book.sheetnames) > 1:
+        raw.notes.append(f"read the sheet {sheet.title!r}; for another, save the workbook with that one open")
+    return raw
+
+
+def _from_memory(source: Any) -> RawTable:
     if hasattr(source, "colnames"):
         pairs = [(name, source[name]) for name in source.colnames]
     elif hasattr(source, "iloc") and hasattr(source, "columns"):
@@ -105,7 +178,6 @@ def _from_memory(source: Any, max_rows: int) -> RawTable:
     elif isinstance(source, np.ndarray) and source.dtype.names:
         pairs = [(name, source[name]) for name in source.dtype.names]
     elif isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
-        _check_rows(len(source), max_rows, "the table")
         names = dict.fromkeys(name for row in source for name in row)
         pairs = [(name, [row.get(name) for row in source]) for name in names]
     else:
@@ -123,7 +195,6 @@ def _from_memory(source: Any, max_rows: int) -> RawTable:
         [str(name) for name, _ in pairs],
         [column if column.ndim else column.repeat(rows) for column in columns],
         [str(getattr(values, "unit", None) or "") or None for _, values in pairs],
-        meta=dict(source.meta) if hasattr(source, "colnames") else {},
     )
 
 
