@@ -25,6 +25,8 @@ def igm_transmission(wavelength_aa: np.ndarray, z: float, lyman_series: np.ndarr
     transmission = np.ones(len(wavelength_aa))
     _, line_aa, *a = lyman_series.T
     blue = wavelength_aa <= line_aa[0]
+    if not blue.any():
+        return transmission
     # One plus the redshift at which each line absorbs each wavelength.
     x = wavelength_aa[blue, None] * (1 + z) / line_aa
     forest = np.where(x < 2.2, a[0] * x**1.2, np.where(x < 5.7, a[1] * x**3.7, a[2] * x**5.5))

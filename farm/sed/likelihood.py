@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -10,9 +11,11 @@ from scipy.special import log_ndtr
 from farm.inputs.tables.bands import Measurement
 from farm.inputs.tables.photometry import LIMIT_ERROR_MAG
 from farm.jit import FAST, kernel
-from farm.magnitude_posterior import MagnitudePosterior
 from farm.sed.bands import AB_MAG_OF_NJY
 from farm.sed.settings import SedSettings
+
+if TYPE_CHECKING:
+    from farm.magnitude_posterior import MagnitudePosterior
 
 #: A small change of magnitude over the share by which the flux changes.
 MAG_PER_SHARE = 2.5 / math.log(10)
@@ -79,7 +82,7 @@ def censored_band(limit: float, err: float) -> Curve:
     return Curve(limit + _SIGMAS * min(err, SOFTEST_LIMIT_MAG), log_ndtr(_SIGMAS), limit, math.inf)
 
 
-def posterior_band(posterior: MagnitudePosterior, blur_mag: float = 0.0) -> Curve:
+def posterior_band(posterior: "MagnitudePosterior", blur_mag: float = 0.0) -> Curve:
     """A corrected magnitude's whole posterior, which under its flat prior is a likelihood."""
     from scipy.ndimage import gaussian_filter1d
 

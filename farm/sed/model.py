@@ -32,18 +32,19 @@ class GalaxyModel:
         chebyshev = (1 - np.cos((np.arange(_DUST_TERMS) + 0.5) * np.pi / _DUST_TERMS)) / 2
         depths = max(deepest, 0.1) * chebyshev
         to_powers = np.linalg.inv(np.vander(depths, increasing=True)).T
-        stars, gas, self._mean_dust = [], [], np.zeros(len(filters))
+        self._mean_dust = np.zeros(len(filters))
+        # The last axis runs over the bands and, within each, over the powers of the depth.
+        self._stars = np.empty((len(METALLICITIES), bins, _DUST_TERMS * len(filters)))
+        self._gas = np.empty((*models.gas.shape[1:], _DUST_TERMS * len(filters)))
         for band, name in enumerate(filters):
             span, response = band_response(name, z, distance_mpc)
             dust = calzetti(models.wavelength_aa[span])
             if response.sum() > 0:
-                self._mean_dust[band] = np.average(dust, weights=response)
+                self._mean_dust[band] = dust @ response / response.sum()
             terms = response[:, None] * np.exp(-np.outer(dust - self._mean_dust[band], depths)) @ to_powers
-            stars.append(np.tensordot(models.stars[span], terms, axes=(0, 0))[:, :bins])
-            gas.append(np.tensordot(models.gas[span], terms, axes=(0, 0)))
-        self._stars, self._gas = (
-            np.ascontiguousarray(np.concatenate(part, axis=-1)) for part in (stars, gas)
-        )
+            own = np.s_[..., _DUST_TERMS * band : _DUST_TERMS * (band + 1)]
+            self._stars[own] = _summed(models.stars[span], terms)[:, :bins]
+            self._gas[own] = _summed(models.gas[span], terms)
         self._surviving = models.surviving
 
     def __call__(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -55,6 +56,12 @@ class GalaxyModel:
         dimming = np.outer(parameters[:, 3], self._mean_dust * (2.5 / math.log(10)))
         # A band below the Lyman limit has no light at all.
         return AB_MAG_OF_NJY - 2.5 * np.log10(np.maximum(flux_njy, 1e-40)) + dimming, surviving
+
+
+def _summed(spectra: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """The sum over wavelength, the first axis of both, without the copy that `tensordot` would make."""
+    shape = spectra.shape[1:]
+    return (terms.T @ spectra.reshape(len(terms), math.prod(shape))).T.reshape(*shape, _DUST_TERMS)
 
 
 @kernel(fastmath=FAST, inline="always")

@@ -14,9 +14,8 @@ from farm.inputs.tables.columns import ColumnChoices, column_choices
 from farm.inputs.tables.photometry import BUNDLED, SPELLINGS, bundled_or
 from farm.inputs.tables.reader import MissingValues, UserTable, read_table
 from farm.sed.bands import is_filter
-from farm.sed.hosts import Host, hosts_of_store, with_usable_bands
+from farm.sed.hosts import Host, with_usable_bands
 from farm.sed.settings import SedSettings
-from farm.store import Store
 
 
 @dataclass
@@ -39,7 +38,11 @@ def read_hosts(
 ) -> Given:
     """Read the arguments of `fit_sed` that have these names."""
     choices = column_choices(columns)
-    if isinstance(source, Store) or _is_folder(source):
+    if hasattr(source, "require_kind") or _is_folder(source):
+        # A table's fit is spared these imports.
+        from farm.sed.stored import hosts_of_store
+        from farm.store import Store
+
         if flux_unit or ((choices or missing) and black_holes is None):
             raise InputError(
                 "a store takes no --flux-unit, and --column and --missing only for --black-holes TABLE"

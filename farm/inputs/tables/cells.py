@@ -35,8 +35,11 @@ _TEX = {
     r"\\bullet": "BH",
     r"\\(lesssim|leq?|lt|la)(?![a-z])": "<",
     r"\\(gtrsim|geq?|gt|ga)(?![a-z])": ">",
-    r"[\\${}]": "",
 }
+_TEX_PATTERN = re.compile(
+    "(?=[\\\\^$~])(?:" + "|".join(f"(?P<_{i}>{tex})" for i, tex in enumerate(_TEX)) + ")"
+)
+_TEX_MEANING = {f"_{place}": meaning for place, meaning in enumerate(_TEX.values())}
 _SIZE = r"(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
 _MEASUREMENT = re.compile(
     rf"""(?P<limit>[<>]=?|[≤≥≲≳])? \s* (?:\((?=.*\).))? (?P<value>[+-]?{_SIZE}) \s* \(?
@@ -53,9 +56,9 @@ _SOLAR = re.compile(r"/\s*m[\W_]*(?:sun|sol(?:ar)?|odot)?[\W_]*?(?=\)|$)|_m_?(?:
 
 def without_tex(text: str) -> str:
     """LaTeX as plain text, less its footnote marks."""
-    for command, meaning in _TEX.items():
-        text = re.sub(command, meaning, text)
-    return text.strip()
+    return re.sub(
+        r"[\\${}]", "", _TEX_PATTERN.sub(lambda found: _TEX_MEANING[str(found.lastgroup)], text)
+    ).strip()
 
 
 def tidy(cell: str) -> str:
