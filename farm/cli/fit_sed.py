@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from farm.cli.output import Columns, Json, Missing, Overrides, changes
+from farm.cli.output import Columns, Json, Missing, Overrides, call_twin, changes
 from farm.text import plain
 
 app = typer.Typer()
@@ -43,26 +43,11 @@ def fit_sed(
     as_json: Json = False,
 ) -> None:
     """Fit stellar masses to fluxes or magnitudes, measured or corrected."""
-    from rich.console import Console
-    from rich.progress import Progress
-
+    options = dict(locals())
     from farm.sed import fit
 
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task("Fitting", total=None)
-        masses = fit.fit_sed(
-            source,
-            preset,
-            black_holes=black_holes,
-            columns=columns,
-            missing=missing,
-            flux_unit=flux_unit,
-            imf=imf,
-            overrides=changes(overrides),
-            seed=seed,
-            out=out,
-            progress=lambda done, total: bar.update(task, completed=done, total=total),
-        )
+    progress = _count if sys.stderr.isatty() else None
+    masses = call_twin(fit.fit_sed, options | {"overrides": changes(overrides), "progress": progress})
     for note in masses.notes:
         print(f"farm: {note}", file=sys.stderr)
     if as_json:
@@ -72,3 +57,7 @@ def fit_sed(
         print("]")
     else:
         print(replace(masses, notes=[]))
+
+
+def _count(done: int, total: int) -> None:
+    print(f"Fitted {done:,} of {total:,}" if done < total else "\033[K", end="\r", file=sys.stderr)

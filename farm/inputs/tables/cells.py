@@ -36,9 +36,8 @@ _TEX = {
     r"\\(lesssim|leq?|lt|la)(?![a-z])": "<",
     r"\\(gtrsim|geq?|gt|ga)(?![a-z])": ">",
 }
-_TEX_PATTERN = re.compile(
-    "(?=[\\\\^$~])(?:" + "|".join(f"(?P<_{i}>{tex})" for i, tex in enumerate(_TEX)) + ")"
-)
+_TEX_GROUPS = "|".join(f"(?P<_{place}>{command})" for place, command in enumerate(_TEX))
+_TEX_PATTERN = re.compile(rf"(?=[\\^$~])(?:{_TEX_GROUPS})")
 _TEX_MEANING = {f"_{place}": meaning for place, meaning in enumerate(_TEX.values())}
 _SIZE = r"(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
 _MEASUREMENT = re.compile(
@@ -56,9 +55,8 @@ _SOLAR = re.compile(r"/\s*m[\W_]*(?:sun|sol(?:ar)?|odot)?[\W_]*?(?=\)|$)|_m_?(?:
 
 def without_tex(text: str) -> str:
     """LaTeX as plain text, less its footnote marks."""
-    return re.sub(
-        r"[\\${}]", "", _TEX_PATTERN.sub(lambda found: _TEX_MEANING[str(found.lastgroup)], text)
-    ).strip()
+    translated = _TEX_PATTERN.sub(lambda found: _TEX_MEANING[str(found.lastgroup)], text)
+    return re.sub(r"[\\${}]", "", translated).strip()
 
 
 def tidy(cell: str) -> str:
