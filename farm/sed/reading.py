@@ -8,6 +8,7 @@ from typing import Any
 
 from farm.errors import InputError
 from farm.inference.provenance import Input
+from farm.inference.result import Result
 from farm.inputs.tables.bands import read_galaxies
 from farm.inputs.tables.black_holes import read_black_holes
 from farm.inputs.tables.columns import ColumnChoices, column_choices
@@ -79,7 +80,8 @@ def _read_table(
     galaxies, table = read_galaxies(rows, is_filter, choices, missing, flux_unit)
     holes = read_black_holes(table) if carry_holes and table.has("log_mbh") else {}
     hosts = [Host(*galaxy) for galaxy in galaxies]
-    return Given(hosts, table.notes, [_input("photometry", source, table)], holes)
+    behind = source.provenance.inputs if isinstance(source, Result) else ()
+    return Given(hosts, table.notes, [_input("photometry", source, table), *behind], holes)
 
 
 def _join_black_holes(given: Given, source: Any, choices: dict[str, str], missing: MissingValues) -> None:

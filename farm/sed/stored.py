@@ -50,7 +50,8 @@ def hosts_of_store(store: Store, settings: SedSettings) -> tuple[list[Host], lis
         message = "; ".join(f"{each.filter}: {each.message}" for each in usable if each.posterior is None)
         corrected = [] if message else [_corrected(target, settings) for target in usable]
         hosts.append(Host(name, targets[0].z, measured, corrected, message))
-        notes += [f"{name} has no corrected mass. {message}"] * bool(message)
+        if message:
+            notes.append(f"{name} has no corrected mass. {message}")
     return hosts, notes
 
 

@@ -193,6 +193,15 @@ def test_linear_masses(read, text):
     assert "as linear masses" in table.notes[0]
 
 
+def test_a_column_that_only_looks_like_a_limit_flag_is_none(read):
+    assert read("lmstar,z\n9,1\n", ["log_mstar=lmstar"]).measured("log_mstar").limit == 0
+    assert read("log_mstar,lmstar,mstar/L\n9,9,9\n").measured("log_mstar").limit == 0
+
+
+def test_lower_errors_may_all_have_their_minus_sign(read):
+    assert read("log_mbh,errdn,errup\n7,-0.1,+0.2\n").measured("log_mbh").err_lo == 0.1
+
+
 def test_a_limits_value_in_a_column_of_its_own(read):
     text = "log_mstar,log_mstar_upper_limit_msun,z\n9,,1\n,8.8,1\n,,1\n9.1,9.1,1\n9.2,9.9,1\n"
     mass = read(text).log_masses("log_mstar")
@@ -339,10 +348,12 @@ def test_incomplete_and_repeated_rows_are_named(read):
         ("Log_Mass_BH [10^8 Msun]\n1.2\n", None, "power of ten"),
         ("log_mbh\n3e7\n4e8\n10.5\n", None, "line 4: log_mbh is under 100 Msun"),
         ("logMBH,log_Mbh\n7,8\n", None, "several columns could be log_mbh"),
+        ("log_mbh,log_mbh_limit\n7,-1\n8,0\n", None, "not a flag"),
         ("log_mbh,log_mbh_limit\n7,maybe\n", None, "not a flag"),
         (CLEAN, ["log_mbh=Mass"], "no column 'Mass'"),
         (CLEAN, ["mass=z"], "must be one of log_mbh"),
         (CLEAN, ["log_mbh"], "NAME=COLUMN"),
+        (SAVED["tabular"] + "\n" + SAVED["deluxetable"], None, "several tables"),
         (CLEAN.encode("utf-16"), None, "UTF-8"),
         (CLEAN.splitlines()[0], None, "no rows"),
         ("", None, "no rows"),

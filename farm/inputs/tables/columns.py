@@ -38,7 +38,7 @@ COMPANIONS = {
     "err_hi": _sided("hi"),
     "16": _percentile(16) | {"lo", "low", "lower"},
     "84": _percentile(84) | {"hi", "high", "upper", "up"},
-    "limit": _flagged(_LIMIT) | {"l"},
+    "limit": _flagged(_LIMIT),
     "lower_limit": _flagged(("lowerlimit", "lowerlim", "lolim", "llim")),
 }
 _MEDIAN = sorted(_percentile(50) | {"med", "median"})
@@ -157,10 +157,16 @@ class Columns:
         stems = {own, self._plain[index], *(spellings if usual else [])} - {""}
         named = {role: self._called(_companion_names(role, stems)) for role in COMPANIONS}
 
+        # Only with its underscore is l_X a journal's limit flag: lmass is a logarithm, and ML a ratio.
+        named["limit"] += [
+            i for i in self._called(f"l{stem}" for stem in stems) if self.headings[i][:2] == "l_"
+        ]
+        named = {role: [i for i in indices if i != index] for role, indices in named.items()}
+
         # A bare word belongs to the column before it, but a bare sigma is as likely a velocity dispersion.
         # After the errors of a second mass, it could be about the first.
         is_first = all((self._find(k) or 0) >= index for k in self._masses()) or key not in self._masses()
-        bare = set().union(*COMPANIONS.values()) - {"e", "l"}
+        bare = set().union(*COMPANIONS.values()) - {"e"}
         run = {*self._called(bare), *(i for role in named for i in named[role] if is_first)}
         stop = next(i for i in count(index + 1) if i not in run)
         for role, words in COMPANIONS.items():

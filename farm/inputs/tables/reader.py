@@ -174,9 +174,7 @@ class UserTable(Columns):
             raise InputError(f"{self.label}: {described} has both a logarithm and a power of ten; keep one")
         if scale or np.sum(masses.value > LINEAR_MASS) > np.sum(masses.value <= LINEAR_MASS):
             unit_msun = 10.0 ** int(scale[1] or scale[2]) if scale else 1.0
-            self.notes.append(
-                f"took {self.heading(key)} as linear masses, in {f'{unit_msun:g} ' * bool(scale)}Msun"
-            )
+            self.notes.append(f"took {self.heading(key)} as linear masses, in units of {unit_msun:g} Msun")
             self.refuse(masses.value * unit_msun < 100, f"{key} is under 100 Msun{_MISSING_HINT}")
             masses = _logarithms(masses, unit_msun)
         low, high = LOG_MASS_RANGE
@@ -255,15 +253,18 @@ class UserTable(Columns):
         encloses = np.sum((low <= value) & (value <= high) & given) > np.sum(given) / 2
         chosen = f"{key}_err_lo" in self.chosen and "err" not in self._plain[beside["err_lo"]]
         if encloses and ("16" in beside or chosen):
-            self.notes += [f"took the errors of {key} as bounds, since they enclose its values"] * chosen
+            if chosen:
+                self.notes.append(f"took the errors of {key} as bounds, since they enclose its values")
             low, high = value - low, high - value
+        elif not np.any(low > 0) and not np.any(high < 0):  # typed with their sign, as in print
+            low = np.abs(low)
         return _filled(low, both), _filled(high, both)
 
     def _refuse_loose_limits(self) -> None:
         """To ignore a column such as `upper_limit` would turn limits into measurements."""
         masses = self._masses()
         taken = {index for key in masses for index in self._companions(key).values()}
-        for index in self._called((COMPANIONS["limit"] | COMPANIONS["lower_limit"]) - {"l"}):
+        for index in self._called(COMPANIONS["limit"] | COMPANIONS["lower_limit"]):
             if index not in taken and any(cells.flag(text, 1) != 0 for text in set(self._cells(index))):
                 heading = self.headings[index]
                 raise InputError(
@@ -325,9 +326,10 @@ class UserTable(Columns):
         return 0 if is_missing else cells.flag(text, sign)
 
     def _holds_flags(self, index: int) -> bool:
-        """Whether a column of limits has flags, and not the limits' own values."""
+        """Whether a column of limits has flags, even unknown ones such as -1, and not limits."""
         meanings = {text: self._flag(text, 1) for text in set(self._cells(index))}
-        return any(meanings.values()) or not any(cells.is_number(t) for t in meanings if meanings[t] is None)
+        others = [text for text, flag in meanings.items() if flag is None and cells.is_number(text)]
+        return any(meanings.values()) or all(re.fullmatch(r"-?[1-3](\.0*)?", text) for text in others)
 
     def _signs(self, index: int, sign: int) -> NDArray[np.int8]:
         texts = self._cells(index)

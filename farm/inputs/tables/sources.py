@@ -79,7 +79,9 @@ def _from_file(path: Path, known: Collection[str], max_rows: int) -> RawTable:
     if re.search(r"^#? ?byte-by-byte description", opening, re.I | re.M):
         return _from_journal(path, lines)
     if re.search(r"^[^#&\n]*&.*\\\\\s*$|^\s*\\startdata", opening, re.M) or name.endswith(".tex"):
-        return table_of_rows(_latex_rows("".join(lines)), known, str(path))
+        if len(re.findall(r"(?m)^\s*\\end\{(?:tabular|deluxetable|longtable)", text := "".join(lines))) > 1:
+            raise InputError(f"{path} holds several tables; save the one to read in a file of its own")
+        return table_of_rows(_latex_rows(text), known, str(path))
     return split_table(lines, known, str(path))
 
 
