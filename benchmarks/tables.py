@@ -13,7 +13,9 @@ from farm.relation.catalogue import SPELLINGS
 
 
 def write_catalogues(folder, rng):
-    table = Table({"name": [f"G-{row}" for row in range(MAX_ROWS)], "z": rng.uniform(4, 7, MAX_ROWS).round(4)})
+    table = Table(
+        {"name": [f"G-{row}" for row in range(MAX_ROWS)], "z": rng.uniform(4, 7, MAX_ROWS).round(4)}
+    )
     typeset = table.copy()
     for name, mean in (("log_mbh", 7), ("log_mstar", 9)):
         table[name] = rng.normal(mean, 0.5, MAX_ROWS).round(3)

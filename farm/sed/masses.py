@@ -91,7 +91,7 @@ class StellarMass(Fit):
 
     def summary(self) -> dict[str, Any]:
         record = {"name": self.name} | super().summary()
-        return {key: value for key, value in record.items() if value is not None}
+        return {key: value for key, value in record.items() if value is not None and key != "notes"}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
