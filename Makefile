@@ -6,7 +6,7 @@ SITE ?=
 WORKERS ?=
 PAPERS = $(filter-out __init__ harness,$(basename $(notdir $(wildcard validation/*.py))))
 
-.PHONY: demo test lint validate papers
+.PHONY: demo test test-nodes lint validate papers
 
 .venv/base: pyproject.toml deploy/constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "agn-farm needs Python 3.11 or later")'
@@ -29,6 +29,10 @@ demo: .venv/base
 test: .venv/full
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
+# Each of these has a cluster to itself, and spends minutes asleep.
+test-nodes: .venv/full
+	$(BIN)/pytest -m nodes --numprocesses 8 --dist worksteal
+
 lint: .venv/full
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -36,7 +40,8 @@ lint: .venv/full
 	$(BIN)/lint-imports
 
 validate: .venv/full
-	$(BIN)/pytest -m validate
+	$(BIN)/pytest -m validate --ignore tests/slurm
+	$(BIN)/pytest -m validate --numprocesses 10 --dist worksteal tests/slurm
 
 papers: .venv/full
 	for name in $(PAPERS); do \

@@ -20,7 +20,6 @@ farm.run(job, sys.argv[2], workers=2)
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 print(json.dumps([time.process_time(), peak]))
 """
-SHORTEST_FULL_BLOCK_SECONDS = 10  # of a large campaign: half the longest, when an axis just fails to fit
 
 
 def drive(blocks, store):
@@ -34,7 +33,6 @@ def main(large=100_000, small=1000):
         capacity = (large - small) / (many[1] - few[1])
         report("blocks for each second of the driver's CPU", capacity)
         report("blocks a second on the clock", (large - small) / (many[0] - few[0]))
-        report("workers that one driver keeps busy", capacity * SHORTEST_FULL_BLOCK_SECONDS, floor=2000)
         report(f"driver's memory at {small:,} blocks", few[2], "MB")
         report(f"driver's memory at {large:,} blocks", many[2], "MB", ceiling=round(1.2 * few[2]))
         status = run_command(*FARM, "status", Path(folder) / "many")

@@ -1,5 +1,7 @@
 """A job that costs nothing, so that only the engine is measured."""
 
+import time
+
 import numpy as np
 
 import farm
@@ -7,6 +9,7 @@ import farm
 
 class TrivialSettings(farm.JobSettings):
     blocks: int
+    sleep: float = 0
 
 
 class Trivial(farm.Job[TrivialSettings]):
@@ -18,4 +21,5 @@ class Trivial(farm.Job[TrivialSettings]):
         return [farm.Cube((axis,), (variable,), seconds_per_cell=100)]
 
     def compute(self, cells):
+        time.sleep(self.settings.sleep)
         return {"value": np.zeros(len(cells))}

@@ -13,8 +13,8 @@ dependencies:
   - cryptography >=42
   - h5py >=3.11
   - matplotlib-base >=3.9
-  - numba >=0.61
+  - numba >=0.61.2
   - numcodecs >=0.14
-  - numpy >=2
+  - numpy >=2.2
   - pandas
   - scipy >=1.15

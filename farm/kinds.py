@@ -10,6 +10,7 @@ from typing import Any
 from farm.errors import InputError
 from farm.job import Job
 from farm.settings import validate
+from farm.sources import source_checksum
 from farm.store import Store
 
 BUILT_IN = {
@@ -54,7 +55,14 @@ def job_class(kind: Any, folder: Path | None = None) -> type[Job]:
             f"kind = {kind!r}: {sys.modules[module].__file__} has no subclass of farm.Job "
             f"named {name} that defines cubes and compute"
         )
+    source_of(kind)  # now, before anyone edits what has just been imported
     return found
+
+
+def source_of(kind: str) -> str | None:
+    """A checksum of the code of a user's kind, as this process has imported it."""
+    folder = import_folder(kind)
+    return source_checksum(kind.partition(":")[0], Path(folder)) if folder else None
 
 
 def import_folder(kind: str) -> str | None:

@@ -2,7 +2,13 @@
 
 import os
 
-_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",  # Accelerate, on macOS
+    "NUMBA_NUM_THREADS",
+)
 
 
 def use_one_thread() -> None:

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.validate
 
 def call(*words, cwd):
     done = subprocess.run(list(map(str, words)), cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout[-5000:] + done.stderr
     return done.stdout
 
 
@@ -60,3 +61,22 @@ def test_installations_work_and_read_each_others_stores(tmp_path, from_wheel, fr
             json.loads(call(farm, "correct", f"{other}-host-bias", "--json", cwd=tmp_path))["category"]
             in "AB"
         )
+
+
+def test_the_lowest_versions_that_we_allow_work(tmp_path):
+    """It takes the working tree, and each of its dependencies at the stated lower bound."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lowest = [each.partition(",")[0].replace(">=", "==") for each in project["dependencies"]]
+    assert all("==" in each for each in lowest)
+    call(python("3.11"), "-m", "venv", "lowest", cwd=tmp_path)
+    call(
+        tmp_path / "lowest/bin/pip",
+        "install",
+        "--editable",
+        f"{ROOT}[sed,dashboard,dev]",
+        *lowest,
+        cwd=tmp_path,
+    )
+    # Old libraries warn of changes in the newer ones beneath them.
+    options = ["-m", "pytest", "-W", "default", "-p", "no:cacheprovider", "--numprocesses", 2]
+    call(tmp_path / "lowest/bin/python", *options, "--ignore", "tests/slurm", cwd=ROOT)

@@ -14,7 +14,7 @@ from farm.kinds import import_folder
 from farm.seeds import coordinates
 from farm.settings import MAX_AXIS_LENGTH
 from farm.store.layout import Layout
-from farm.store.manifest import Manifest, as_json
+from farm.store.manifest import Manifest, as_json, stamped
 
 MAX_CELLS = 10**10
 _PACKAGES = "numpy scipy numba astropy emcee poppy photutils astro-sedpy bagpipes zarr distributed"
@@ -31,10 +31,14 @@ def describe_job(job: Job) -> Manifest:
         raise InputError(f"the campaign has {cells:.3g} cells, over the limit of 1e10; shrink or split it")
     for cube in cubes:
         _check_cube(cube, names if cube is cubes[0] else [])
+    identity = as_json(job.identity())
+    layouts = tuple(stamped(Layout.choose(cube), identity) for cube in cubes)
+    for layout in layouts:
+        layout.refuse_too_many_blocks()
     return Manifest(
         settings=job.settings.model_dump(mode="json"),
-        identity=as_json(job.identity()),
-        layouts=tuple(map(Layout.choose, cubes)),
+        identity=identity,
+        layouts=layouts,
         chosen=job.settings.model_dump(mode="json", exclude_defaults=True),
         versions=package_versions(),
         import_folder=import_folder(job.settings.kind),

@@ -29,11 +29,12 @@ def read_job(source: Source, overrides: Mapping[str, Any] | None = None, store: 
     return build_job(with_overrides(layered(implied, data), overrides), label, folder)
 
 
-def read_site(source: Source | Site | None, workers: int | None = None) -> Site:
-    if isinstance(source, str | Path):
-        site = validate(Site, _read_toml(Path(source).expanduser()), str(source))
-    else:
-        site = source if isinstance(source, Site) else validate(Site, source or {})
+def read_site(source: Source | None, workers: int | None = None, cell_timeout: float | None = None) -> Site:
+    """The site of a file or dict, with the options that stand above it."""
+    data, label = source or {}, ""
+    if isinstance(data, str | Path):
+        data, label = _read_toml(Path(data).expanduser()), str(source)
+    site = validate(Site, data if cell_timeout is None else {**data, "cell_timeout": cell_timeout}, label)
     return site if workers is None else site.with_workers(workers)
 
 

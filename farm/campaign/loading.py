@@ -13,7 +13,7 @@ from farm.job import Job
 from farm.kinds import build_job
 from farm.settings import validate
 from farm.store import Store
-from farm.store.files import MANIFEST
+from farm.store.files import MANIFEST, present
 from farm.store.manifest import Manifest
 from farm.store.writer import settled_store
 
@@ -29,7 +29,7 @@ class Campaign(NamedTuple):
 def job_campaign(source: Source, out: str | Path | None, overrides: Mapping[str, Any] | None) -> Campaign:
     """A job file's campaign. If `out` is an earlier release's store, the file means what it meant then."""
     root = Path(out or f"storage/{_name(source)}.zarr").expanduser().resolve()
-    store = Store(root, Manifest.read(root)) if (root / MANIFEST).exists() else None
+    store = Store(root, Manifest.read(root)) if present(root / MANIFEST) else None
     job = read_job(source, overrides, store)
     return Campaign(job, _describe(job, store), root)
 

@@ -17,7 +17,7 @@ from farm.engine.clusters import cluster_for
 from farm.engine.evaluation import batch_size, evaluate, sample_cells
 from farm.errors import RunError
 from farm.job import Job
-from farm.store.blocks import encode_chunk
+from farm.store.chunks import encode_chunk
 from farm.store.layout import Layout
 
 _PILOT_SECONDS = 2.0

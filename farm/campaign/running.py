@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -17,32 +18,37 @@ from farm.campaign.guards import plain_disk_errors, signals_as_errors, temporary
 from farm.campaign.loading import job_campaign, stored_campaign
 from farm.campaign.reduction import write_reductions
 from farm.campaign.state import Status, status
+from farm.engine.backlog import Backlog
 from farm.engine.clusters import cluster_for
+from farm.engine.clusters.base import Cluster, Workforce
 from farm.engine.clusters.local import BorrowedWorkforce
 from farm.engine.clusters.scheduler import require_dashboard
 from farm.engine.compute import Ticket
-from farm.engine.driver import Backlog, run_here, run_on
+from farm.engine.driver import Driver, run_here
 from farm.engine.progress import metering
 from farm.engine.site import Site
-from farm.errors import InputError
+from farm.errors import InputError, RunError
 from farm.job import Job
+from farm.kinds import source_of
 from farm.store.manifest import Manifest
 from farm.store.writer import Writer, existing_store, writing
 
 if TYPE_CHECKING:
     from distributed import Client
 
+_SECONDS_FOR_MARKS = 120
+
 
 @dataclass(frozen=True)
 class Options:
-    """How to run, none of which changes a cell. `in_batch_job` marks a driver from `farm submit`."""
+    """How to run, none of which changes a cell. `submitted` marks a driver from `farm submit`."""
 
-    site: Site
+    cluster: Cluster
     client: Client | None = None
     retry_failed: bool = False
     dashboard: bool = False
     quiet: bool = False
-    in_batch_job: bool = False
+    submitted: bool = False
 
 
 def run(
@@ -54,6 +60,7 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     client: Client | None = None,
     retry_failed: bool = False,
+    cell_timeout: float | None = None,
     dashboard: bool = False,
     quiet: bool = False,
 ) -> Status:
@@ -67,12 +74,13 @@ def run(
         overrides: Settings to change, by dotted key.
         client: A Dask cluster of your own, whose workers see `out`, in place of `site` and `workers`.
         retry_failed: Compute failed cells again.
+        cell_timeout: Seconds after which a cell fails, in place of the site's.
         dashboard: Serve Dask's dashboard on loopback.
         quiet: Show no progress.
     """
     campaign = job_campaign(job, out, overrides)
-    options = Options(_site(site, workers, client), client, retry_failed, dashboard, quiet)
-    return carry_out(*campaign, options)
+    cluster = cluster_for(campaign.root, _site(site, workers, client, cell_timeout))
+    return carry_out(*campaign, Options(cluster, client, retry_failed, dashboard, quiet))
 
 
 def resume(
@@ -82,6 +90,7 @@ def resume(
     site: Source | None = None,
     client: Client | None = None,
     retry_failed: bool = False,
+    cell_timeout: float | None = None,
     dashboard: bool = False,
     quiet: bool = False,
 ) -> Status:
@@ -93,11 +102,14 @@ def resume(
         site: A site file or dict; by default this machine, wherever the store ran before.
         client: A Dask cluster of your own, whose workers see `store`, in place of `site` and `workers`.
         retry_failed: Compute failed cells again.
+        cell_timeout: Seconds after which a cell fails, in place of the site's.
         dashboard: Serve Dask's dashboard on loopback.
         quiet: Show no progress.
     """
-    options = Options(_site(site, workers, client), client, retry_failed, dashboard, quiet)
-    return carry_out(*stored_campaign(store), options)
+    where = _site(site, workers, client, cell_timeout)
+    campaign = stored_campaign(store)
+    cluster = cluster_for(campaign.root, where)
+    return carry_out(*campaign, Options(cluster, client, retry_failed, dashboard, quiet))
 
 
 @contextmanager
@@ -115,34 +127,63 @@ def owning(job: Job, manifest: Manifest, root: Path) -> Iterator[Writer]:
 def carry_out(job: Job, manifest: Manifest, root: Path, options: Options) -> Status:
     if options.dashboard:
         require_dashboard()
-    with signals_as_errors(), temporary_folder(root), ExitStack() as held, ExitStack() as cluster:
+    with signals_as_errors(), temporary_folder(root), ExitStack() as held, ExitStack() as hired:
         borrowed = BorrowedWorkforce(options.client) if options.client else None
-        workforce = borrowed or cluster_for(root, options.site).hire(cluster, manifest, options.dashboard)
+        workforce = borrowed or options.cluster.hire(hired, manifest, options.dashboard)
         writer = held.enter_context(owning(job, manifest, root))
-        cluster_for(root).cancel("worker", keep_waiting=options.in_batch_job)  # those of a killed driver
+        writer.lock.record["submitted"] = options.submitted
         backlog = Backlog(writer.store, options.retry_failed)
+        if not backlog.cells or options.cluster.site.scheduler == "local":
+            cluster_for(root).cancel("worker")  # those of an earlier driver, which no queue of ours will meet
         if backlog.cells:
             writer.record_run(_provenance(manifest, options, backlog))
-            ticket = Ticket(root, writer.staging, options.retry_failed)
-            with metering(backlog.cells, writer.lock.record, options.quiet) as meter:
-                run_on(workforce, ticket, backlog, meter) if workforce else run_here(ticket, backlog, meter)
-        cluster.close()
+            _compute(writer, workforce, backlog, options)
+        hired.close()
         job.prepared = writer.store.prepared()
         summary = write_reductions(writer, job)
     return replace(status(root), computed=backlog.cells, summary=summary)
 
 
-def _site(site: Source | None, workers: int | None, client: Client | None) -> Site:
+def _compute(writer: Writer, workforce: Workforce | None, backlog: Backlog, options: Options) -> None:
+    store = backlog.store
+    with (
+        writer.workers_staging() as staging,
+        metering(backlog.cells, writer.lock.record, options.quiet) as meter,
+    ):
+        stamps = tuple(layout.stamp for layout in store.manifest.layouts)
+        cell_timeout = options.cluster.site.cell_timeout
+        ticket = Ticket(
+            store.path, staging, stamps, source_of(store.kind), options.retry_failed, cell_timeout
+        )
+        if workforce:
+            Driver(workforce, ticket, backlog, meter).run()
+        else:
+            run_here(ticket, backlog, meter)
+    deadline = time.monotonic() + _SECONDS_FOR_MARKS
+    while unseen := Backlog(store, retry_failed=False).blocks:  # even listings are cached on some mounts
+        if time.monotonic() > deadline:
+            raise RunError(f"{unseen:,} blocks that workers wrote do not show in {store.path} on this host")
+        time.sleep(1)
+
+
+def _site(
+    site: Source | None, workers: int | None, client: Client | None, cell_timeout: float | None
+) -> Site:
     if client is not None and (site is not None or workers is not None):
         raise InputError("a client brings its own workers; give it without `site` and `workers`")
-    return read_site(site, workers)
+    where = read_site(site, workers, cell_timeout)
+    if where.workers == 0 and cell_timeout is not None:
+        raise InputError("a cell's time limit needs workers, and there are none with workers = 0")
+    return where
 
 
 def _provenance(manifest: Manifest, options: Options, backlog: Backlog) -> dict[str, Any]:
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "platform": platform.platform(),
-        "scheduler": "client" if options.client else options.site.scheduler,
+        "scheduler": "client" if options.client else options.cluster.site.scheduler,
+        "cells_done": backlog.done,
         "cells_wanted": backlog.cells,
+        "source": source_of(manifest.settings["kind"]),
         "versions": manifest.versions,
     }

@@ -25,6 +25,7 @@ def submit(
     workers: int | None = None,
     overrides: Mapping[str, Any] | None = None,
     retry_failed: bool = False,
+    cell_timeout: float | None = None,
 ) -> Status:
     """Queue a driver that runs a campaign as batch jobs, and watch it just long enough to see it start.
 
@@ -35,8 +36,9 @@ def submit(
         workers: Worker processes, in place of the site's `jobs` × `cores`.
         overrides: Settings to change, by dotted key.
         retry_failed: Compute failed cells again.
+        cell_timeout: Seconds after which a cell fails, in place of the site's.
     """
-    where = read_site(site, workers)
+    where = read_site(site, workers, cell_timeout)
     resuming = not isinstance(job, Mapping) and Path(job).is_dir()
     if resuming:
         if out or overrides:

@@ -26,6 +26,10 @@ Out = Annotated[Path | None, typer.Option(metavar="STORE", help="The store. [def
 Workers = Annotated[int | None, typer.Option(help="Worker processes; 0 for none. [default: one a core]")]
 SiteFile = Annotated[Path | None, typer.Option(metavar="SITE.toml", help="Where to run. [default: here]")]
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Compute failed cells again.")]
+CellTimeout = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", help="Fail slower cells. [default: 100 × their cost, at least 120]"),
+]
 Dashboard = Annotated[bool, typer.Option("--dashboard", help="Serve Dask's dashboard on loopback.")]
 
 
@@ -67,12 +71,13 @@ def run(
     site: SiteFile = None,
     overrides: Overrides = None,
     retry_failed: RetryFailed = False,
+    cell_timeout: CellTimeout = None,
     dashboard: Dashboard = False,
     as_json: Json = False,
 ) -> None:
     """Run a campaign, or finish or grow it, and reduce it."""
-    options = {"workers": workers, "site": site, "retry_failed": retry_failed, "dashboard": dashboard}
-    outcome = _call(farm.run, job, out, overrides=changes(overrides), **options)
+    options = {"workers": workers, "site": site, "retry_failed": retry_failed, "cell_timeout": cell_timeout}
+    outcome = _call(farm.run, job, out, overrides=changes(overrides), dashboard=dashboard, **options)
     _show_status(outcome, as_json, must_be_whole=True)
 
 
@@ -84,10 +89,11 @@ def submit(
     workers: Workers = None,
     overrides: Overrides = None,
     retry_failed: RetryFailed = False,
+    cell_timeout: CellTimeout = None,
     as_json: Json = False,
 ) -> None:
     """Run a campaign wholly as SLURM jobs, so that you can log out."""
-    options = {"site": site, "workers": workers, "retry_failed": retry_failed}
+    options = {"site": site, "workers": workers, "retry_failed": retry_failed, "cell_timeout": cell_timeout}
     _show_status(_call(farm.submit, job, out, overrides=changes(overrides), **options), as_json)
 
 
@@ -103,12 +109,13 @@ def resume(
     workers: Workers = None,
     site: SiteFile = None,
     retry_failed: RetryFailed = False,
+    cell_timeout: CellTimeout = None,
     dashboard: Dashboard = False,
     as_json: Json = False,
 ) -> None:
     """Compute what a store lacks, and reduce it."""
-    options = {"workers": workers, "site": site, "retry_failed": retry_failed, "dashboard": dashboard}
-    _show_status(_call(farm.resume, store, **options), as_json, must_be_whole=True)
+    options = {"workers": workers, "site": site, "retry_failed": retry_failed, "cell_timeout": cell_timeout}
+    _show_status(_call(farm.resume, store, dashboard=dashboard, **options), as_json, must_be_whole=True)
 
 
 @app.command()
@@ -123,7 +130,7 @@ def verify(
     repair: Annotated[bool, typer.Option("--repair", help="Mark damaged blocks pending.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Find damaged, truncated and deleted chunks."""
+    """Find damaged, deleted and stale files."""
     verdict = farm.verify(store, repair)
     lines = [f"{problem['file']}: {problem['fault']}" for problem in verdict.problems]
     remedy = "; `farm resume` restores them" if repair else "; use --repair, then resume"
@@ -206,11 +213,23 @@ def _show_status(state: "Status", as_json: bool, must_be_whole: bool = False) ->
     if state.state == "running":
         progress = describe_progress(state.rate, state.seconds_left)
         lines.append(", ".join(filter(None, [f"{state.workers:,} workers", progress])))
+    if state.nodes:
+        lines.append("nodes: " + ", ".join(f"{node} ({count})" for node, count in state.nodes.items()))
+    if state.running:
+        oldest = (
+            "{cube} {block} on {node} for {seconds:,} s".format(**each).strip() for each in state.running
+        )
+        lines.append(f"oldest blocks: {', '.join(oldest)}")
+    if state.note:
+        lines.append(f"note: {state.note}")
     if state.queue:
         lines.append(f"queue: {describe_queue(state.queue)}")
     lines += [f"{count:,} failed with {reason}" for reason, count in state.failures.items()]
     if state.message:
         lines.append(f"last driver: {state.message}")
+    if len(state.sources) > 1:
+        versions = f"{len(state.sources)} versions of the job's code ({', '.join(state.sources)})"
+        lines.append(f"the cells come from {versions}; if they differ in their results, use a new store")
     if state.reductions:
         lines.append(f"reductions: {', '.join(state.reductions)}")
     if state.summary:

@@ -1,6 +1,7 @@
 """Calls a job on a batch of cells, and checks what comes back."""
 
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,9 @@ _REASON_CHARACTERS = 300
 class Failure:
     reason: str
     traceback: str
+
+
+Attempt = Callable[[Cells], Arrays | Failure]
 
 
 def evaluate(job: Job, cube: Cube, cells: Cells) -> Arrays:

@@ -10,8 +10,11 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from farm.engine.clusters.base import News
+
 _LEAST_SECONDS_BETWEEN_LINES = 10
 _MOST_SECONDS_BETWEEN_LINES = 600
+_NOTE_CHARACTERS = 1500
 
 
 def describe_progress(rate: float | None, seconds_left: float | None) -> str:
@@ -27,28 +30,50 @@ class Meter:
         self.cells, self.finished, self.record = cells, 0, record
         self._bar, self._quiet = bar, quiet
         self._task = bar.add_task("starting", total=cells) if bar else None
-        self._first = self._working_since = self._last_line = time.monotonic()
-        self._note = ""
+        self._first = self._working_since = self._last_line = self._last_look = time.monotonic()
+        self._note = self._note_shown = ""
+        self._stalled, self._seconds_waited = False, 0.0
+        self._staffed_at: float | None = None
+        record["workers"] = 1
 
-    def update(self, cells: int = 0, workers: int = 1, note: str = "") -> None:
+    def observe(self, workers: dict[str, object], news: News, stalled: bool) -> None:
+        """Take in the `workers` as `farm status` shows them, and whether an overdue block holds us up."""
         now = time.monotonic()
-        if not (self.finished or cells or workers):  # a wait in the queue says nothing about the rate
+        self._seconds_waited += news.waiting * (now - self._last_look)
+        self._last_look, self._note, self._stalled = now, news.note, stalled or not workers["workers"]
+        notes = [news.note, "some blocks are overdue" * stalled]
+        if workers["workers"]:
+            self._staffed_at = now
+        elif self._staffed_at is None:
+            notes.append(f"no worker has joined in {timedelta(seconds=round(now - self._first))}")
+        else:
+            notes.append(f"no worker for {timedelta(seconds=round(now - self._staffed_at))}")
+        if self._staffed_at is None and not self.finished:  # a wait in the queue says nothing about the rate
             self._working_since = now
+        note = "; ".join(filter(None, notes))[:_NOTE_CHARACTERS]
+        self.record.update(workers, note=note, mostly_waiting=2 * self._seconds_waited > now - self._first)
+
+    def update(self, cells: int) -> None:
+        now = time.monotonic()
         self.finished += cells
         rate = self.finished / (now - self._working_since) if self.finished else None
-        left = (self.cells - self.finished) / rate if rate else None
-        self.record.update(rate=rate, seconds_left=left, workers=workers)
-        parts = [f"{self.finished:,} of {self.cells:,} cells", describe_progress(rate, left), note]
+        left = (self.cells - self.finished) / rate if rate and not self._stalled else None
+        self.record.update(rate=rate, seconds_left=left, finished=self.finished)
+        parts = [
+            f"{self.finished:,} of {self.cells:,} cells",
+            describe_progress(rate, left),
+            self.record.get("note"),
+        ]
         text = ", ".join(filter(None, parts))
         if self._bar and self._task is not None:
             self._bar.update(self._task, completed=self.finished, description=text)
             return
         # Lines thin out as the run goes on, but news of the queue is shown when it comes.
         pause = min(max(_LEAST_SECONDS_BETWEEN_LINES, (now - self._first) / 5), _MOST_SECONDS_BETWEEN_LINES)
-        news = note and not workers and note != self._note
+        news = self._note and not self.record["workers"] and self._note != self._note_shown
         if not self._quiet and (news or now - self._last_line > pause):
             print(text, file=sys.stderr, flush=True)
-            self._last_line, self._note = now, note
+            self._last_line, self._note_shown = now, self._note
 
 
 @contextmanager

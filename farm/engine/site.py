@@ -62,7 +62,9 @@ class Site(Settings):
     )
     jobs: int = Field(1, ge=1, description="Worker jobs to keep in the queue")
     cores: int = Field(1, ge=1, description="Cores, and so worker processes, of each job")
-    memory: Memory = Field("2GB", description="Memory of each job; allow 600 MB a core")
+    memory: Memory | None = Field(
+        None, description="Memory of each job; allow 600 MB a core. Leave it out where --mem is forbidden"
+    )
     walltime: Walltime = Field(
         "01:00:00", description="Time limit of each job; jobs that reach it are replaced"
     )
@@ -85,22 +87,37 @@ class Site(Settings):
     driver_walltime: Walltime | None = Field(
         None, description="Time limit of `farm submit`'s driver, which then hands over (default: `walltime`)"
     )
-    driver_memory: Memory = Field("2GB", description="Memory of `farm submit`'s driver")
+    driver_memory: Memory = Field("2GB", description="Memory of `farm submit`'s driver, if `memory` is given")
+    cell_timeout: float | None = Field(
+        None,
+        gt=0,
+        description="Seconds after which a cell fails (default: 100 times its declared cost, at least 120)",
+    )
 
     @model_validator(mode="after")
     def _keys_suit_scheduler(self) -> Self:
         given = self.model_fields_set
-        if self.scheduler == "local" and (foreign := sorted(given - {"scheduler", "workers"})):
+        if self.scheduler == "local" and (
+            foreign := sorted(given - {"scheduler", "workers", "cell_timeout"})
+        ):
             raise ValueError(f'{", ".join(foreign)}: only for scheduler = "slurm"; add that, or use workers')
         if self.scheduler == "slurm" and "workers" in given:
             raise ValueError('workers is only for scheduler = "local"; use jobs and cores')
-        if self.scheduler == "slurm" and (missing := sorted({"jobs", "cores", "memory", "walltime"} - given)):
+        if self.scheduler == "slurm" and (missing := sorted({"jobs", "cores", "walltime"} - given)):
             raise ValueError(f'scheduler = "slurm" needs {", ".join(missing)}')
+        if given & {"memory", "driver_memory"} and re.search(
+            r"--mem(-per-|=| )", " ".join(self.extra_directives)
+        ):
+            raise ValueError("extra_directives asks for memory, so leave out memory and driver_memory")
         return self
 
     @property
     def interpreter(self) -> str:
         return self.python or sys.executable
+
+    @property
+    def excluded_nodes(self) -> list[str]:
+        return re.findall(r"(?:^| )(?:--exclude[= ]|-x ?)(\S+)", " ".join(self.extra_directives))
 
     def with_workers(self, workers: int) -> "Site":
         if workers < (least := int(self.scheduler != "local")):

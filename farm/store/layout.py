@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from farm.errors import InputError
 from farm.job import Cube, Variable
 
 STATUS = Variable(
@@ -22,14 +23,19 @@ _LONGEST_BLOCK_SECONDS = 20.0
 _BLOCKS_WANTED = 64
 _SHORTEST_SECONDS_PER_FILE = 0.015
 _MOST_BLOCK_BYTES = 96 * 2**20
+_MOST_BLOCKS = 10**7  # each is a file in every variable's folder
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A cube and the shape of its blocks, which are numbered in C order."""
+    """A cube and the shape of its blocks, which are numbered in C order.
+
+    Chunks and marks carry the `stamp`, which stands for the layout and its campaign. Format 1 has none.
+    """
 
     cube: Cube
     block_shape: tuple[int, ...]
+    stamp: str = ""
 
     @classmethod
     def choose(cls, cube: Cube) -> "Layout":
@@ -63,6 +69,14 @@ class Layout:
 
     def __len__(self) -> int:
         return math.prod(self.grid)
+
+    def refuse_too_many_blocks(self) -> None:
+        if len(self) > _MOST_BLOCKS:
+            hours = self.cube.size * self.cube.seconds_per_cell / 3600
+            raise InputError(
+                f"the cube needs {len(self):.3g} blocks (about {hours:.2g} core-hours), over the limit "
+                "of 1e7; shrink or split the campaign"
+            )
 
     def position(self, block: int) -> tuple[int, ...]:
         place: list[int] = []

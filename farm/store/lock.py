@@ -15,13 +15,17 @@ from pathlib import Path
 from typing import Any
 
 from farm.errors import InputError
-from farm.store.files import LOCK
+from farm.store.files import LOCK, read_file
 
 BEAT_SECONDS = 1.0
 _SILENT_SECONDS = 12.0
 # Written in place at a fixed size, so that a driver can still say why it stopped on a full disk.
 _RECORD_BYTES = 16384
 _MESSAGE_CHARACTERS = 2400
+
+
+class StoreInUse(InputError):
+    """Another driver holds the lock."""
 
 
 class DriverLock:
@@ -32,7 +36,7 @@ class DriverLock:
         try:
             if _is_held(root, self._descriptor):
                 holder = read_record(root)
-                raise InputError(
+                raise StoreInUse(
                     f"{root} is in use by another driver (process {holder.get('pid')} on "
                     f"{holder.get('host')}); wait for it, or stop it with `farm cancel`"
                 )
@@ -72,7 +76,7 @@ def read_record(root: Path) -> dict[str, Any]:
     """What the present or latest driver published."""
     for _ in range(3):  # a read may fall in the middle of a beat
         with suppress(OSError, ValueError):
-            return json.loads((root / LOCK).read_bytes())
+            return json.loads(read_file(root / LOCK))
     return {}
 
 

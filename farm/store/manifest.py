@@ -1,7 +1,9 @@
 """The store's description of itself: enough to read, check and rebuild it without the job's code."""
 
+import hashlib
 import json
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,10 @@ import numpy as np
 from farm.errors import InputError
 from farm.job import Axis, Cube, Variable
 from farm.seeds import coordinates
-from farm.store.files import MANIFEST
+from farm.store.files import MANIFEST, read_file
 from farm.store.layout import Layout
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -32,15 +34,20 @@ class Manifest:
     #: Not stored: the settings that a job moves from their defaults.
     chosen: dict[str, Any] = field(default_factory=dict, compare=False)
 
+    @property
+    def format_version(self) -> int:
+        """A store of format 1 stays so until it grows, which rewrites every chunk."""
+        return FORMAT_VERSION if self.layouts[0].stamp else 1
+
     def to_bytes(self) -> bytes:
         fields = {**vars(self), "layouts": [describe_layout(layout) for layout in self.layouts]}
         del fields["chosen"]
-        return json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=1).encode()
+        return json.dumps({"format_version": self.format_version, **fields}, indent=1).encode()
 
     @classmethod
     def read(cls, root: Path) -> "Manifest":
         try:
-            fields = json.loads((root / MANIFEST).read_bytes())
+            fields = json.loads(read_file(root / MANIFEST))
             refuse_newer(root, fields.pop("format_version"))
             if not all(name.isidentifier() for name in fields["reductions"]):
                 raise ValueError("a reduction has an invalid name")
@@ -66,9 +73,17 @@ def as_json(value: Any) -> Any:
     return json.loads(json.dumps(value, default=lambda array: array.tolist()))
 
 
+def stamped(layout: Layout, identity: dict[str, Any]) -> Layout:
+    """The same stamp means the same cells in the same places of a chunk."""
+    places = {**describe_layout(layout), "seconds_per_cell": None}
+    text = json.dumps([identity, places], sort_keys=True)
+    return replace(layout, stamp=hashlib.blake2b(text.encode(), digest_size=8).hexdigest())
+
+
 def describe_layout(layout: Layout) -> dict[str, Any]:
     return {
         "name": layout.name,
+        "stamp": layout.stamp,
         "seconds_per_cell": layout.cube.seconds_per_cell,
         "block_shape": list(layout.block_shape),
         "axes": [_describe_axis(axis) for axis in layout.cube.axes],
@@ -102,4 +117,6 @@ def _layout(fields: dict[str, Any]) -> Layout:
     # These become paths, and a store from elsewhere must not lead out of its folder.
     if not all(name.isidentifier() for name in (cube.name or "root", *(each.name for each in variables))):
         raise ValueError("a cube or variable has an invalid name")
-    return Layout(cube, tuple(fields["block_shape"]))
+    if not re.fullmatch("([0-9a-f]{16})?", stamp := fields.get("stamp", "")):
+        raise ValueError("a cube has an invalid stamp")
+    return Layout(cube, tuple(fields["block_shape"]), stamp)

@@ -13,9 +13,9 @@ import zarr
 from zarr.codecs import BytesCodec, Crc32cCodec, ZstdCodec
 
 from farm.seeds import coordinates
-from farm.store.blocks import ZSTD_LEVEL
-from farm.store.files import sync, write_durably
-from farm.store.manifest import FORMAT_VERSION, Manifest, as_json
+from farm.store.chunks import ZSTD_LEVEL
+from farm.store.files import present, sync, write_durably
+from farm.store.manifest import Manifest, as_json
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -53,16 +53,23 @@ def write_reduction(path: Path, dataset: xr.Dataset, attrs: Mapping[str, Any]) -
         _write_whole(group, str(name), list(map(str, variable.dims)), labels, variable.values)
 
 
-def consolidate(root: Path, manifest: Manifest, staging: Path) -> None:
-    """Rewrite the root's metadata, which lists every array: a stale one would hide new arrays."""
+def write_bare_root(root: Path, manifest: Manifest, staging: Path) -> None:
+    """The root's attributes without its list of arrays, so that readers look at the arrays themselves."""
     attributes = {
-        "format_version": FORMAT_VERSION,
+        "format_version": manifest.format_version,
         "kind": manifest.settings["kind"],
         "settings": json.dumps(manifest.settings),
         "versions": json.dumps(manifest.versions),
     }
     bare = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
     write_durably(root / "zarr.json", json.dumps(bare).encode(), staging)
+
+
+def consolidate(root: Path, manifest: Manifest, staging: Path) -> None:
+    """Rewrite the root's metadata, which lists every array: a stale one would hide new arrays."""
+    write_bare_root(root, manifest, staging)
+    for name in manifest.checksums:
+        present(root / name)  # or Zarr would leave out what this host remembers as missing
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
         warnings.filterwarnings("ignore", "Object at .* is not recognized")

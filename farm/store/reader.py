@@ -20,8 +20,9 @@ from farm.job import Arrays, Cells, Tile
 from farm.releases import implied_settings
 from farm.seeds import make_cells
 from farm.settings import checksum, layered
-from farm.store.blocks import Blocks, DamagedStore
-from farm.store.files import MANIFEST, PREPARED, READY, RUNS
+from farm.store.blocks import Blocks
+from farm.store.chunks import DamagedStore
+from farm.store.files import MANIFEST, PREPARED, READY, RUNS, present, read_file
 from farm.store.manifest import Manifest, refuse_newer
 from farm.store.tally import Tally, count_cells
 
@@ -48,7 +49,7 @@ class Store:
             version = int(json.loads((root / "zarr.json").read_bytes())["attributes"]["format_version"])
         refuse_newer(root, version)
         for _ in range(30):  # a driver is moving a finished change into place, which takes moments
-            if not (root / READY).exists():
+            if not present(root / READY):
                 return cls(root, Manifest.read(root))
             time.sleep(0.1)
         raise InputError(f"a change to {root} was interrupted; `farm resume` completes it")
@@ -84,7 +85,7 @@ class Store:
     def runs(self) -> list[dict[str, Any]]:
         """Provenance: when, where and with which versions each driver worked on it."""
         with suppress(FileNotFoundError, ValueError):
-            return json.loads((self.path / RUNS).read_bytes())
+            return json.loads(read_file(self.path / RUNS))
         return []
 
     def as_input(self, role: str) -> Input:
@@ -93,6 +94,7 @@ class Store:
 
     def prepared(self) -> Arrays:
         try:
+            present(self.path / PREPARED)
             with (self.path / PREPARED).open("rb") as file, np.load(file, allow_pickle=False) as archive:
                 return dict(archive)
         except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError):
@@ -124,7 +126,9 @@ class Store:
         import xarray as xr
 
         if group not in self.manifest.reductions:
-            self.blocks(group).require_chunks()
+            # Zarr reads a deleted chunk as fill values, and a stale one as data.
+            for _, damage in self.blocks(group).damage(thorough=False):
+                raise damage
         return xr.open_zarr(self.path, group=group or None, chunks=None)
 
     def reduction(self, name: str, partial: bool = False) -> xr.Dataset:
@@ -142,12 +146,22 @@ class Store:
 
     def damaged_files(self, prefix: str = "") -> list[str]:
         """Metadata, coordinates, reductions and prepared arrays that differ from what was written."""
-        return [
-            name
-            for name, expected in self.manifest.checksums.items()
-            if name.startswith(prefix)
-            and not ((path := self.path / name).is_file() and crc32c(path.read_bytes()) == expected)
-        ]
+
+        def intact(name: str) -> bool:
+            with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
+                return crc32c(read_file(self.path / name)) == self.manifest.checksums[name]
+            return False
+
+        return [name for name in self.manifest.checksums if name.startswith(prefix) and not intact(name)]
+
+    def stale_reductions(self) -> list[str]:
+        """Groups that an earlier reduction wrote, and the manifest no longer lists."""
+        found = []
+        for folder in self.path.iterdir():
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                if "reduced_with" in json.loads((folder / "zarr.json").read_bytes())["attributes"]:
+                    found.append(folder.name)
+        return sorted(set(found) - set(self.manifest.reductions))
 
     def require_kind(self, kind: str) -> None:
         if self.kind != kind:

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from farm.store.blocks import Blocks
-
-UNWRITTEN, UNFINISHED, HAS_FAILURES, WHOLE = range(4)
+from farm.store.blocks import HAS_FAILURES, UNFINISHED, WHOLE, Blocks
 
 
 @dataclass(frozen=True)
@@ -34,10 +32,7 @@ class Tally:
 
 
 def count_cells(blocks: Blocks) -> Tally:
-    layout = blocks.layout
-    states = np.full(len(layout), UNWRITTEN, np.uint8)
-    for block, whole in blocks.marked():
-        states[block] = WHOLE if whole else max(UNFINISHED, states[block])
+    layout, states = blocks.layout, blocks.states.copy()
     done = layout.cells_in(np.flatnonzero(states == WHOLE))
     reasons: Counter[str] = Counter()
     counts = {}

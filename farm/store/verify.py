@@ -1,11 +1,12 @@
-"""Finds damaged, truncated and deleted files, and makes their blocks pending."""
+"""Finds damaged, deleted and stale files, and makes their blocks pending."""
 
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm.store.blocks import Blocks, DamagedStore
-from farm.store.files import PREPARED
+import numpy as np
+
+from farm.store.files import PREPARED, read_file
 from farm.store.reader import Store
 from farm.store.writer import writing
 
@@ -52,35 +53,26 @@ def verify(store: str | Path, repair: bool = False) -> Verdict:
 
 def _inspect(store: Store) -> Verdict:
     files = store.damaged_files() + ([] if _root_is_sound(store) else ["zarr.json"])
+    faults = dict.fromkeys(files, "missing or damaged")
+    faults |= dict.fromkeys(store.stale_reductions(), "left from an earlier reduction")
     problems: list[dict[str, str | int | None]] = [
-        {"file": name, "fault": "missing or damaged", "cube": None, "block": None} for name in files
+        {"file": name, "fault": fault, "cube": None, "block": None} for name, fault in faults.items()
     ]
     checked = 0
     for layout in store.manifest.layouts:
         blocks = store.blocks(layout.name)
-        for block in sorted({block for block, _ in blocks.marked()}):
-            checked += 1
-            for damage in _damage(blocks, block):
-                name = damage.path.relative_to(store.path).as_posix()
-                problems.append({"file": name, "fault": damage.fault, "cube": layout.name, "block": block})
+        checked += int(np.count_nonzero(blocks.states))
+        for block, damage in blocks.damage(thorough=True):
+            name = damage.path.relative_to(store.path).as_posix()
+            problems.append({"file": name, "fault": damage.fault, "cube": layout.name, "block": block})
     return Verdict(checked, problems)
-
-
-def _damage(blocks: Blocks, block: int) -> list[DamagedStore]:
-    found = []
-    for name in (None, *blocks.layout.variables):
-        try:
-            blocks.read_chunk(block, name) if name else blocks.mark(block)
-        except DamagedStore as damage:
-            found.append(damage)
-    return found
 
 
 def _root_is_sound(store: Store) -> bool:
     """The root holds a copy of each array's metadata, and that copy is what xarray reads."""
     nodes = [name for name in store.manifest.checksums if name.endswith("/zarr.json")]
     try:
-        copies = json.loads((store.path / "zarr.json").read_bytes())["consolidated_metadata"]["metadata"]
+        copies = json.loads(read_file(store.path / "zarr.json"))["consolidated_metadata"]["metadata"]
         for name in set(nodes) - set(store.damaged_files()):
             original = json.loads((store.path / name).read_bytes())
             copy = copies[name.removesuffix("/zarr.json")]

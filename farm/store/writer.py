@@ -10,7 +10,7 @@ import json
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,6 +30,7 @@ from farm.store.files import (
     RUNS,
     STAGING,
     file_checksums,
+    present,
     sync,
     write_durably,
 )
@@ -43,15 +44,15 @@ if TYPE_CHECKING:
 
 def existing_store(root: Path, manifest: Manifest) -> Store | None:
     """The store at `root` if this campaign continues it, or None if the place is free. Writes nothing."""
-    if (root / MANIFEST).exists():
-        store = Store(root, Manifest.read(root)) if (root / READY).exists() else Store.open(root)
+    if present(root / MANIFEST):
+        store = Store(root, Manifest.read(root)) if present(root / READY) else Store.open(root)
         if found := growth.conflicts(store.manifest, manifest):
             listed = "".join(f"\n  {conflict}" for conflict in found[:10])
             raise InputError(
                 f"{root} holds a different campaign; undo the change or choose another --out:{listed}"
             )
         return store
-    if not root.exists() or (root / READY).exists():
+    if not present(root) or present(root / READY):
         return None
     if not root.is_dir() or any(path.name != BOOKKEEPING.name for path in root.iterdir()):
         raise InputError(f"{root} exists and is not a farm store; choose another --out")
@@ -60,7 +61,7 @@ def existing_store(root: Path, manifest: Manifest) -> Store | None:
 
 def settled_store(path: str | Path) -> Store:
     """Open a store, first completing any change that a killed driver had committed."""
-    if (Path(path).expanduser() / READY).exists():
+    if present(Path(path).expanduser().resolve() / READY):
         with writing(path) as writer:
             return writer.store
     return Store.open(path)
@@ -72,29 +73,41 @@ def writing(path: str | Path, create: bool = False) -> Iterator[Writer]:
     root = Path(path).expanduser().resolve()
     if create:
         (root / BOOKKEEPING).mkdir(parents=True, exist_ok=True)
-    elif not (root / READY).exists():
+    elif not present(root / READY):
         Store.open(root)
     lock, message = DriverLock(root), None
+    staging = root / STAGING / uuid.uuid4().hex
     try:
-        yield Writer(root, lock)
+        yield Writer(root, lock, staging)
     except BaseException as error:
         message = str(error) or f"interrupted ({type(error).__name__})"
         raise
     finally:
-        shutil.rmtree(root / STAGING, ignore_errors=True)
+        shutil.rmtree(staging, ignore_errors=True)
         lock.release(message)
 
 
+def shut_out_drivers(root: Path) -> None:
+    """Remove every staging folder. No earlier driver or worker can write from then on, and they stop."""
+    (root / STAGING).mkdir(exist_ok=True)
+    for folder in list((root / STAGING).iterdir()):
+        _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    """The rename takes effect at once; deletion alone could race those who write there."""
+    with suppress(FileNotFoundError):
+        present(folder)
+        shutil.rmtree(folder.rename(folder.with_name(uuid.uuid4().hex)), ignore_errors=True)
+
+
 class Writer:
-    def __init__(self, root: Path, lock: DriverLock) -> None:
-        self.root, self.lock = root, lock
-        (root / CANCEL).unlink(missing_ok=True)
-        self.staging = root / STAGING / uuid.uuid4().hex
-        self.staging.mkdir(parents=True)
-        for earlier in (root / STAGING).iterdir():
-            if earlier != self.staging:
-                # A rename shuts out an earlier driver's workers at once; deletion alone could race them.
-                shutil.rmtree(earlier.rename(self.staging / earlier.name), ignore_errors=True)
+    def __init__(self, root: Path, lock: DriverLock, staging: Path) -> None:
+        self.root, self.lock, self.staging = root, lock, staging
+        if present(root / CANCEL):
+            (root / CANCEL).unlink(missing_ok=True)
+        shut_out_drivers(root)
+        staging.mkdir()
         self._install()
 
     @property
@@ -120,8 +133,11 @@ class Writer:
         if old:
             # The release that made a store goes on saying what its job file means.
             manifest = replace(manifest, versions=old.manifest.versions)
-            for layout in manifest.layouts:
-                growth.carry_over(old.blocks(layout.name), Blocks(draft, layout), self.staging)
+        for layout in manifest.layouts:
+            blocks = Blocks(draft, layout)
+            blocks.marks_folder.mkdir(parents=True)
+            if old:
+                growth.carry_over(old.blocks(layout.name), blocks, self.staging)
         self._commit(draft, manifest)
 
     def replace_reductions(
@@ -155,13 +171,26 @@ class Writer:
         fresh[PREPARED.as_posix()] = manifest.checksums[PREPARED.as_posix()]
         self._commit(self._draft(), replace(manifest, checksums=fresh, reductions=[], reduced_with=None))
 
+    @contextmanager
+    def workers_staging(self) -> Iterator[Path]:
+        """The folder through which workers write. Those still busy when it closes can do no harm."""
+        for layout in self.store.manifest.layouts:  # archives and git drop empty folders
+            Blocks(self.root, layout).marks_folder.mkdir(parents=True, exist_ok=True)
+        folder = self.staging / uuid.uuid4().hex
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            _remove(folder)
+
     def record_run(self, provenance: dict[str, Any]) -> None:
         runs = [*self.store.runs, provenance]
         write_durably(self.root / RUNS, json.dumps(runs, indent=1).encode(), self.staging)
 
     def _draft(self, prepared: Arrays | None = None) -> Path:
         draft = self.staging / uuid.uuid4().hex
-        (draft / BOOKKEEPING).mkdir(parents=True)
+        draft.mkdir()  # not its parents, which are gone if another driver has taken over
+        (draft / BOOKKEEPING).mkdir()
         if prepared is not None:
             np.savez(draft / PREPARED, allow_pickle=False, **prepared)
         return draft
@@ -177,22 +206,32 @@ class Writer:
 
     def _install(self) -> None:
         ready = self.root / READY
-        if not ready.exists():
+        if not present(ready):
             return
         from farm.store.metadata import consolidate
 
-        if (ready / MANIFEST).exists():
-            if (self.root / MANIFEST).exists():
-                for name in set(Manifest.read(self.root).reductions) - set(Manifest.read(ready).reductions):
-                    shutil.rmtree(self.root / name, ignore_errors=True)
-            entries = [
-                path.relative_to(ready) for path in (*ready.iterdir(), *(ready / BOOKKEEPING).iterdir())
-            ]
-            for entry in [*(set(entries) - {BOOKKEEPING, MANIFEST}), MANIFEST]:
-                if (self.root / entry).is_dir():
-                    (self.root / entry).rename(self.staging / uuid.uuid4().hex)
-                (ready / entry).replace(self.root / entry)
+        if present(ready / MANIFEST):
+            self._move_in(ready, Manifest.read(ready))
         consolidate(self.root, Manifest.read(self.root), self.staging)
         sync(self.root)
         sync(self.root / BOOKKEEPING)
         shutil.rmtree(ready)
+
+    def _move_in(self, ready: Path, manifest: Manifest) -> None:
+        from farm.store.metadata import write_bare_root
+
+        paths = [*ready.iterdir(), *(ready / BOOKKEEPING).iterdir()]
+        entries = {path.relative_to(ready) for path in paths} - {BOOKKEEPING, MANIFEST}
+        if all(entry.parts[0] in (BOOKKEEPING.name, *manifest.reductions) for entry in entries):
+            write_bare_root(self.root, manifest, self.staging)
+        elif present(self.root / "zarr.json"):  # readers must fail while old and new arrays lie side by side
+            (self.root / "zarr.json").unlink()
+            sync(self.root)
+        replaced = self._draft() / BOOKKEEPING
+        for name in Store(self.root, manifest).stale_reductions():
+            (self.root / name).rename(replaced / uuid.uuid4().hex)
+        for entry in [*entries, MANIFEST]:
+            if present(self.root / entry) and (self.root / entry).is_dir():
+                (self.root / entry).rename(replaced / uuid.uuid4().hex)
+            (ready / entry).replace(self.root / entry)
+        shutil.rmtree(replaced, ignore_errors=True)  # now, or other hosts could go on using them by handle

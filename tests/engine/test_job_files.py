@@ -94,7 +94,9 @@ def test_any_value_is_taken_or_refused_plainly(key, value):
     [
         ({"scheduler": "pbs"}, "'local' or 'slurm'"),
         ({"jobs": 3}, 'jobs: only for scheduler = "slurm"'),
-        ({"scheduler": "slurm", "jobs": 1}, "needs cores, memory, walltime"),
+        ({"scheduler": "slurm", "jobs": 1}, "needs cores, walltime"),
+        ({**SLURM, "extra_directives": ["--mem-per-cpu=1G"]}, "leave out memory"),
+        ({"cell_timeout": 0}, "greater than 0"),
         ({**SLURM, "memory": "4"}, "with its unit"),
         ({**SLURM, "walltime": "1h"}, "HH:MM:SS"),
         ({**SLURM, "walltime": "00:30"}, "less than a minute"),

@@ -133,7 +133,7 @@ def test_a_folder_that_is_no_store_is_never_overwritten(tmp_path):
 @pytest.mark.parametrize("name", ["zarr.json", "_farm/manifest.json"])
 def test_a_newer_format_is_refused_by_name(store, name):
     (store / name).write_text(
-        (store / name).read_text().replace('"format_version": 1', '"format_version": 7')
+        (store / name).read_text().replace('"format_version": 2', '"format_version": 7')
     )
     with pytest.raises(farm.InputError, match="store format 7"):
         farm.status(store)

@@ -4,10 +4,10 @@ import os
 import signal
 import time
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import tomli_w
-import xarray as xr
 from pydantic import Field
 
 import farm
@@ -53,13 +53,18 @@ class Toy(farm.Job[ToySettings]):
         value = np.array([cells.rng(cell).random() for cell in range(len(cells))]) * self.settings.scale
         if cells.cube:
             return {"value": value}
-        time.sleep(float(os.environ.get("TOY_SLEEP", 0)) * len(cells))
+        if not Path(os.environ.get("TOY_HURRY", "/never")).exists():
+            time.sleep(float(os.environ.get("TOY_SLEEP", 0)) * len(cells))
         x, draw = cells.coords["x"], cells.coords["draw"]
         faulty = {"all": x > 0, "plane": x == 1, "draw": draw == 3, "one": (x == 2) & (draw == 3)}
         if np.any(faulty.get(os.environ.get("TOY_FAIL"), False)):
             raise ArithmeticError("no good\nsecond line")
         if np.any(faulty.get(os.environ.get("TOY_CRASH"), False)):
             os.kill(os.getpid(), signal.SIGKILL)
+        if np.any(faulty.get(os.environ.get("TOY_HANG"), False)):
+            time.sleep(3600)
+        if np.any(faulty.get(os.environ.get("TOY_KILL_JOB"), False)):  # as a site that polices memory does
+            os.killpg(0, signal.SIGKILL)
         if log := os.environ.get("TOY_LOG"):
             with open(log, "a") as file:  # noqa: PTH123
                 file.write(f"{os.getpid()} {os.environ.get('OPENBLAS_NUM_THREADS')}\n" * len(cells))
@@ -68,6 +73,8 @@ class Toy(farm.Job[ToySettings]):
         return {"value": value, "pair": pair, "odd": cells.seeds % 2}
 
     def reduce(self, results):
+        import xarray as xr  # here, so that workers start quickly
+
         counts = np.zeros((3, len(self.settings.x)), int)
         for tile in results.tiles("value"):
             status = tile.values["status"]
@@ -101,6 +108,8 @@ def write_toml(path, contents):
 
 def assert_same_store(first, second):
     """Every cube and reduction has the same bits, as xarray reads them."""
+    import xarray as xr
+
     one, other = Store.open(first).manifest, Store.open(second).manifest
     assert one.reductions == other.reductions
     for group in [layout.name or None for layout in one.layouts] + one.reductions:

@@ -15,35 +15,10 @@ import farm
 from farm.engine.clusters.slurm.queue import keys_path
 from tests.command import FARM
 from tests.engine.test_store import flip_bit, truncate
-from tests.engine.toy import assert_same_store, done_cells, run_toy, toy, wait_until, write_toml
+from tests.engine.toy import assert_same_store, done_cells, wait_until, write_toml
+from tests.slurm.cluster import campaign, wait_for_progress
 
-SIZE = {"draws": 60}
-SITE = {
-    "scheduler": "slurm",
-    "jobs": 2,
-    "cores": 1,
-    "memory": "1GB",
-    "walltime": "00:10:00",
-    "interface": "lo",
-}
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounting a file system takes root")
-
-
-@pytest.fixture(scope="module")
-def reference(tmp_path_factory):
-    return run_toy(tmp_path_factory.mktemp("reference") / "s", **SIZE).store
-
-
-def campaign(folder, job=None, **site):
-    """The words that start a campaign in `folder`, and its store."""
-    job_file = write_toml(folder / "job.toml", job or toy(**SIZE))
-    site_file = write_toml(folder / "site.toml", SITE | site)
-    return [job_file, "--out", folder / "s", "--site", site_file], folder / "s"
-
-
-def wait_for_progress(store):
-    before = done_cells(store)
-    wait_until(lambda: done_cells(store) > before)
 
 
 WALLTIME_CASES = {
@@ -131,7 +106,7 @@ def test_cancel_stops_this_campaign_alone_and_a_stranger_cannot_join(slurm, tmp_
     wait_for_progress(store)
     assert "already has a driver" in slurm.farm("submit", *words, status=2)
     address = json.loads(keys_path(store).read_text())["address"]
-    assert address.startswith("tls://127.0.0.1:")
+    assert address.startswith("tls://10.77.0.")
     stranger = f"""
 from distributed import Client, Security
 try:
@@ -204,28 +179,31 @@ def test_names_and_paths_stay_text(slurm, tmp_path, reference):
     assert len(list((store / "_farm/logs").iterdir())) == 2
 
 
-@needs_root
-def test_a_full_disk_and_then_damaged_chunks_are_recovered_from(slurm, tmp_path, reference):
-    (disk := tmp_path / "disk").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=600k", "tmpfs", disk], check=True)
-    try:
-        words, store = campaign(disk)
-        assert "the disk is full" in slurm.farm("run", *words, status=1)
-        state = slurm.farm("status", store)
-        assert 0 < state["done"] < 360 and "the disk is full" in state["message"] and not state["queue"]
-        subprocess.run(["mount", "-o", "remount,size=20m", disk], check=True)
-        assert slurm.farm("resume", store, *words[3:])["computed"] == state["pending"] + 3
-        assert_same_store(store, reference)
+@pytest.fixture
+def disk(tmp_path):
+    """A small one. Hosts see only what was mounted before their cluster started."""
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=600k", "tmpfs", tmp_path], check=True)
+    yield tmp_path
+    subprocess.run(["umount", "--lazy", tmp_path], check=True)
 
-        flip_bit(store / "value/c.0.0.0")
-        truncate(store / "pair/c.1.0.0.0")
-        (store / "odd/c.2.0.0").unlink()
-        assert len(farm.verify(store, repair=True).problems) == 3
-        slurm.farm("resume", store, *words[3:])
-        slurm.wait_for_empty_queue(store, seconds=0)
-        assert_same_store(store, reference)
-    finally:
-        subprocess.run(["umount", "--lazy", disk], check=True)
+
+@needs_root
+def test_a_full_disk_and_then_damaged_chunks_are_recovered_from(disk, own, reference):
+    words, store = campaign(disk)
+    assert "the disk is full" in own.farm("run", *words, status=1)
+    state = own.farm("status", store)
+    assert 0 < state["done"] < 360 and "the disk is full" in state["message"] and not state["queue"]
+    subprocess.run(["mount", "-o", "remount,size=20m", disk], check=True)
+    assert own.farm("resume", store, *words[3:])["computed"] == state["pending"] + 3
+    assert_same_store(store, reference)
+
+    flip_bit(store / "value/c.0.0.0")
+    truncate(store / "pair/c.1.0.0.0")
+    (store / "odd/c.2.0.0").unlink()
+    assert len(farm.verify(store, repair=True).problems) == 3
+    own.farm("resume", store, *words[3:])
+    own.wait_for_empty_queue(store, seconds=0)
+    assert_same_store(store, reference)
 
 
 @needs_root

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from farm.engine.clusters.base import parse_worker_name
 from farm.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,8 +21,12 @@ LOOPBACK = "127.0.0.1"
 DASK_CONFIG: dict[str, Any] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
-    # A user's cell may hold the GIL for long. Dead workers still show, as closed connections.
+    # The driver decides when a worker is stuck and what a death means, whatever a user's dask.yaml says.
     "distributed.scheduler.worker-ttl": None,
+    "distributed.scheduler.allowed-failures": 0,
+    "distributed.scheduler.idle-timeout": None,
+    "distributed.scheduler.no-workers-timeout": None,
+    "distributed.worker.lifetime.duration": None,
     # Tasks return nothing, so there is no data to balance, spill or profile.
     "distributed.scheduler.active-memory-manager.start": False,
     "distributed.worker.profile.enabled": False,
@@ -40,13 +45,21 @@ def require_dashboard() -> None:
 
 
 @contextmanager
-def scheduler_client(host: str, dashboard: bool = False) -> Iterator[Client]:
-    """A client of a new scheduler that listens on `host` alone, under TLS."""
+def scheduler_client(host: str, joined: set[str], dashboard: bool = False) -> Iterator[Client]:
+    """A client of a new scheduler that listens on `host` alone, under TLS.
+
+    `joined` collects the jobs from which a worker has come, however briefly.
+    """
     import dask
-    from distributed import Client, Scheduler, Security, SpecCluster
+    from distributed import Client, Scheduler, SchedulerPlugin, Security, SpecCluster
+
+    class Arrivals(SchedulerPlugin):
+        def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+            joined.add(parse_worker_name(str(scheduler.workers[worker].name))[1])
 
     security = Security.temporary()
     options = {
+        "plugins": [Arrivals()],
         "host": host,
         "port": 0,
         "protocol": "tls",
@@ -73,9 +86,17 @@ def scheduler_client(host: str, dashboard: bool = False) -> Iterator[Client]:
         yield client
 
 
-def connected_workers(client: Client) -> int:
+def locate_worker(client: Client, address: str) -> tuple[str, str, int]:
+    """Its node, job and process, or empty ones if it has left."""
     assert client.cluster
-    return len(client.cluster.scheduler.workers)
+    worker = client.cluster.scheduler.workers.get(address)
+    return parse_worker_name(str(worker.name) if worker else "")
+
+
+def remove_worker(client: Client, address: str) -> None:
+    """What it holds comes back as if it had died."""
+    assert client.cluster
+    client.sync(client.cluster.scheduler.remove_worker, address, stimulus_id="stuck")
 
 
 def contact_details(client: Client) -> str:

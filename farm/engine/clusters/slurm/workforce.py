@@ -1,110 +1,106 @@
-"""Workers as SLURM jobs. We watch the queue ourselves, since dask-jobqueue replaces no lost job."""
+"""Workers as SLURM jobs. The queue is watched from a thread, so a slow controller never starves them."""
 
 from __future__ import annotations
 
 import socket
+import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from farm.engine.clusters.base import Handover, QueuedJob, describe_queue, log_tail
-from farm.engine.clusters.scheduler import connected_workers, contact_details, scheduler_client
+from farm.engine.clusters.base import Handover, Needs, News
+from farm.engine.clusters.scheduler import contact_details, locate_worker, remove_worker, scheduler_client
 from farm.engine.clusters.slurm import queue
+from farm.engine.clusters.slurm.roster import Roster
 from farm.engine.site import Site
-from farm.errors import InputError, RunError
-from farm.store.files import LOGS
+from farm.errors import InputError
+from farm.store.files import LOGS, read_file
 
 if TYPE_CHECKING:
     from distributed import Client
-
-# Someone else ended these, so they say nothing about whether the next job will work.
-_BLAMELESS = {"CANCELLED", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL"}
-_FRUITLESS_ROUNDS = 3
-_SUBMISSIONS_PER_POLL = 20
-_SECONDS_TO_BEAR_REFUSALS = 600
 
 
 class SlurmWorkforce:
     """Construction only checks the site. Jobs are submitted from the first `tend` on."""
 
-    def __init__(self, stack: ExitStack, site: Site, root: Path, script: str, dashboard: bool) -> None:
-        self._stack, self._site, self._root, self._script = stack, site, root, script
+    def __init__(
+        self, stack: ExitStack, site: Site, root: Path, script: str, dashboard: bool, excluded: set[str]
+    ) -> None:
+        self._stack, self._root = stack, root
         self._dashboard, self._host = dashboard, _scheduler_host(site)
-        queue.check_accepted(site, root, "worker", script)
-        self._watched: set[str] = set()
-        self._submitted: set[str] = set()
-        self._started = self._last_healthy = time.monotonic()
-        self._next_poll = 0.0
-        self._note = ""
-        self._ever_connected = False
-        self._fruitless = self._blocks_left = 0
+        if not queue.within_driver_job(root):
+            queue.check_accepted(site, root, "worker", script)
+        self._joined: set[str] = set()
+        self._roster = Roster(site, root, script, self._joined, excluded)
+        self._keeper = threading.Thread(target=self._keep, daemon=True)
+        self._wake, self._closing = threading.Event(), False
+        self._needs, self._news, self._published = Needs(0, 0, []), News(), False
+        self._error: Exception | None = None
 
     @cached_property
     def client(self) -> Client:
         (self._root / LOGS).mkdir(exist_ok=True)
-        jobs = queue.campaign_jobs(self._root)
-        self._watched = {job.id for job in jobs if job.role == "worker" and queue.is_live(job)}
-        client = self._stack.enter_context(scheduler_client(self._host, self._dashboard))
+        client = self._stack.enter_context(scheduler_client(self._host, self._joined, self._dashboard))
+        self._contact = contact_details(client)
         self._stack.push(self._close)
-        queue.publish_keys(self._root, contact_details(client))
         return client
 
-    def tend(self, blocks_left: int) -> tuple[int, str]:
-        workers, now = connected_workers(self.client), time.monotonic()
-        self._ever_connected |= workers > 0
-        if blocks_left != self._blocks_left:
-            self._blocks_left, self._fruitless = blocks_left, 0
-        if now >= self._next_poll:
-            # Quick at first, to report a bad site file, and then sparing with the controller.
-            self._next_poll = now + min(max(1, (now - self._started) / 40), 30)
-            try:
-                self._poll()
-                self._last_healthy = now
-            except queue.Refusal as error:  # a busy controller, or a cap on submitted jobs
-                self._note = f"SLURM says: {error}"
-                if not workers and now - self._last_healthy > _SECONDS_TO_BEAR_REFUSALS:
-                    raise RunError(self._note) from None
-        return workers, self._note
+    def tend(self, needs: Needs) -> News:
+        if len(needs.workers) < len(self._needs.workers):
+            self._wake.set()
+        self._needs = needs
+        if self._keeper.ident is None:
+            self._keeper.start()
+        if self._error:
+            raise self._error
+        return self._news
 
-    def _poll(self) -> None:
-        jobs = [job for job in queue.campaign_jobs(self._root) if job.id in self._watched]
-        if unseen := self._submitted - {job.id for job in jobs}:  # we would submit more without end
-            queue.slurm_command("scancel", "--quiet", *unseen)
-            raise RunError(f"squeue does not list job {min(unseen)} under the name that it was given")
-        self._submitted.clear()
-        live = [job for job in jobs if queue.is_live(job)]
-        self._watched = {job.id for job in jobs if job.state not in queue.ENDED}
-        self._note = describe_queue(live)
-        for job in jobs:
-            queue.refuse_if_hopeless(job)
-            if job.state in queue.ENDED and job.state not in _BLAMELESS:
-                self._judge(job, others_running=any(other.state == "RUNNING" for other in live))
-        wanted = min(self._site.jobs, -(-self._blocks_left // self._site.cores))
-        for _ in range(min(wanted - len(live), _SUBMISSIONS_PER_POLL)):
+    def restart(self, address: str) -> None:
+        """If it is alive, it then ends and its job starts another. A job left with none is replaced."""
+        remove_worker(self.client, address)
+
+    def refuse(self, address: str, cause: str, unfit: set[str]) -> None:
+        if job := locate_worker(self.client, address)[1]:
+            self._roster.refused[job] = cause
+            self._wake.set()
+
+    def _keep(self) -> None:
+        started = time.monotonic()
+        while not self._closing:
             try:
-                self._submitted.add(queue.sbatch(self._site, self._root, "worker", self._script))
-            except queue.Refusal:
-                if not self._watched:
-                    raise
+                if not self._published:
+                    self._roster.drop_earlier_jobs()
+                    if self._closing:
+                        return
+                    queue.publish_keys(self._root, self._contact)
+                    self._published = True
+                self._news = self._roster.poll(self._needs)
+            except queue.Refusal as refusal:
+                self._news = News(f"SLURM says: {refusal}", waiting=True)
+            except Exception as error:
+                self._error = error
                 return
-            self._watched |= self._submitted
-            self._next_poll = time.monotonic() + 1  # to submit the rest, and to see how these fare
-
-    def _judge(self, job: QueuedJob, others_running: bool) -> None:
-        self._fruitless += 1
-        cannot_start = job.state == "FAILED" and not self._ever_connected and not others_running
-        if cannot_start or self._fruitless > _FRUITLESS_ROUNDS * self._site.jobs:
-            log = queue.log_path(self._root, "worker", job.id)
-            advice = {"TIMEOUT": "; raise walltime", "OUT_OF_MEMORY": "; raise memory"}.get(job.state, "")
-            raise RunError(
-                f"worker jobs end without finishing a block (job {job.id}: {job.state}){advice}. "
-                f"The end of {log}:\n{log_tail(log)}"
-            )
+            # Quick at first, to report a bad site file, and then sparing with the controller.
+            time.sleep(0.5)
+            self._wake.wait(0.5 if self._roster.changing else min((time.monotonic() - started) / 40, 30))
+            self._wake.clear()
 
     def _close(self, error_type: type[BaseException] | None, *_: object) -> None:
-        queue.clear_workers(self._root, keep_waiting=error_type is Handover)
+        self._closing = True
+        self._roster.close()
+        self._wake.set()
+        if self._taken_over():  # the tag and the keys are another driver's now
+            with suppress(queue.Refusal):
+                queue.cancel_jobs(self._root, self._roster.known, 0, queue.BRIEF_SECONDS)
+        else:
+            queue.clear_workers(self._root, keep_waiting=error_type is Handover)
+
+    def _taken_over(self) -> bool:
+        with suppress(OSError):
+            return self._published and read_file(queue.keys_path(self._root)) != self._contact.encode()
+        return False
 
 
 def _scheduler_host(site: Site) -> str:
@@ -117,7 +113,8 @@ def _scheduler_host(site: Site) -> str:
     except (ValueError, OSError) as error:
         raise InputError(f"the driver has no address ({error}); set scheduler_interface") from None
     if not interface and host.startswith("127."):
-        nodes = queue.slurm_command("sinfo", "--noheader", "--Node", "--format=%N").split()
-        if len(set(nodes)) > 1:
-            raise InputError(f"this host's name leads to {host}, which no other node reaches; set interface")
+        with suppress(queue.Refusal):
+            nodes = queue.slurm_command("sinfo", "--noheader", "--Node", "--format=%N").split()
+            if len(set(nodes)) > 1:
+                raise InputError(f"this host's name leads to {host}, which no node reaches; set interface")
     return host
