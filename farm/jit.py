@@ -1,7 +1,9 @@
 """How hot loops are compiled."""
 
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -15,16 +17,21 @@ FAST = {"reassoc", "contract", "arcp", "nsz", "afn"}
 _OPTIONS = {"nogil": True, "error_model": "numpy", "forceinline": True}
 
 
-def kernel(**options: Any) -> Callable[[F], F]:
+def kernel(cached: bool = True, calls_folder: bool = False, **options: Any) -> Callable[[F], F]:
     """`numba.njit` that frees the GIL, so that a worker stays responsive, and caches where it can.
 
-    Numba notices changes only in a kernel's own file, so keep its callees and constants there too.
+    Numba notices changes only in a kernel's own file, so keep its callees and constants there too. With
+    `calls_folder` they may be anywhere in its folder, and need not be `cached` themselves.
     """
 
     def decorate(function: F) -> F:
+        if calls_folder:  # the cache's file is named after the function
+            sources = sorted(Path(function.__code__.co_filename).parent.glob("*.py"))
+            function.__qualname__ += f"_{zlib.crc32(b''.join(map(Path.read_bytes, sources))):08x}"
         compiled = numba.njit(**{**_OPTIONS, **options})(function)
-        with suppress(RuntimeError):  # neither the installation nor the home folder is writable
-            compiled.enable_caching()
+        if cached:
+            with suppress(RuntimeError):  # neither the installation nor the home folder is writable
+                compiled.enable_caching()
         return cast(F, compiled)
 
     return decorate

@@ -5,6 +5,7 @@ import hashlib
 import tomllib
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
@@ -209,6 +210,16 @@ def with_overrides(data: Mapping[str, Any], overrides: Mapping[str, Any] | None)
         except (TypeError, ValueError, IndexError):
             raise InputError(f"cannot set {dotted}: {'.'.join(parents)} has no such entry") from None
     return merged
+
+
+def without_presets(model: type[Settings], data: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored settings less each one that some preset sets, so that a newly chosen preset can take effect."""
+
+    def less(table: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
+        inner = {key: less(table[key], keys[key]) for key in table if isinstance(keys.get(key), Mapping)}
+        return {key: value for key, value in table.items() if key not in keys} | inner
+
+    return reduce(less, getattr(model, "presets", {}).values(), dict(data))
 
 
 def resolve(model: type[S], options: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> S:

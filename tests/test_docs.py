@@ -65,6 +65,8 @@ def released(tmp_path_factory):
     if archive.returncode:
         pytest.skip("the project's git history is not here")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    spectra = folder / "jobs/quickstart_spectra.toml"  # the changelog's upgrade step
+    spectra.write_text('preset = "ziparo"\n' + spectra.read_text("utf-8"), "utf-8")
     return folder
 
 

@@ -19,7 +19,10 @@ def test_a_kernel_calls_only_kernels_in_its_own_file():
         function = kernel.py_func
         used = [function.__globals__.get(name) for name in function.__code__.co_names]
         homes = {each.py_func.__module__ for each in used if isinstance(each, Dispatcher)}
-        assert homes <= {function.__module__}, function
+        if function.__qualname__ == function.__name__ and kernel.stats.cache_path:
+            assert homes <= {function.__module__}, function
+        else:  # it is not cached, or its cache is named after its whole folder
+            assert {home.rpartition(".")[0] for home in homes} <= {function.__module__.rpartition(".")[0]}
         assert kernel.targetoptions["nogil"], function
 
 

@@ -3,9 +3,9 @@
 import farm
 from farm.figures import save_figure
 from farm.kinds import stored_job
+from farm.settings import with_overrides
 from farm.spectra.figures import maps_figure
-from farm.spectra.selection import INSIDE, selection_dataset
-from farm.spectra.settings import Selection
+from farm.spectra.selection import INSIDE
 from farm.store import Store
 from validation.harness import arguments, campaign, write_table
 
@@ -42,8 +42,9 @@ def boundary_rows(selection):
 def false_positive_rows(store):
     """The controls' detection rate under our rule, and under the paper's."""
     rows = []
-    for name, rule in (("default", Selection()), ("width_delta_chi2 = 0", Selection(width_delta_chi2=0))):
-        rates = selection_dataset(store, *stored_job(store).cubes(), rule).false_positive.sel(z=5)
+    for name, changes in (("default", {}), ("width_delta_chi2 = 0", {"selection.width_delta_chi2": 0})):
+        job = stored_job(store, with_overrides(store.job_settings, changes))
+        rates = job.reduce(store)["selection"].false_positive.sel(z=5)
         for noise in rates.noise.values:
             by_host = {f"log M★ = {host}": f"{rates.sel(noise=noise, log_mstar=host):.2%}" for host in HOSTS}
             rows.append({"rule": name, "noise": float(noise), **by_host})

@@ -9,7 +9,7 @@ from farm.campaign.state import Status, status
 from farm.errors import InputError
 from farm.job import Job
 from farm.kinds import job_class, stored_job
-from farm.settings import with_overrides
+from farm.settings import with_overrides, without_presets
 from farm.store import Store
 from farm.store.writer import Writer, writing
 
@@ -23,14 +23,18 @@ def reduce(store: str | Path, overrides: Mapping[str, Any] | None = None, partia
         partial: Accept a cube with pending cells.
     """
     opened = Store.open(store)
-    allowed = job_class(opened.kind, opened.import_folder).reduction_settings
+    kind = job_class(opened.kind, opened.import_folder)
+    allowed = kind.reduction_settings
     for key in overrides or {}:
         if key.split(".")[0] not in allowed:
             choices = f"it can change {', '.join(allowed)}" if allowed else "this job has no thresholds"
             raise InputError(
                 f"{key} is not a setting of the reduction ({choices}); other changes need a new run"
             )
-    job = stored_job(opened, with_overrides(opened.job_settings, overrides))
+    settings = opened.job_settings
+    if "preset" in (overrides or {}):
+        settings = without_presets(kind.Settings, settings)
+    job = stored_job(opened, with_overrides(settings, overrides))
     if not partial:
         opened.require_complete()
     with writing(opened.path) as writer:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from farm.cli.output import Columns, Json, Overrides, changes, option, show_result
+from farm.cli.output import Columns, Json, Overrides, Preset, changes, option, show_result
 
 app = typer.Typer()
 
@@ -14,17 +14,23 @@ app = typer.Typer()
 @app.command("fit-spectrum")
 def fit_spectrum(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A JWST spectrum, or a table of wave, flux, error.")
+        Path,
+        typer.Argument(metavar="FILE", help="A JWST or SDSS spectrum, or a table. FILE[2] is its second."),
     ],
     z: Annotated[float, option("Z", "The redshift, good to 500 km/s.", "--z")],
-    sigma_host: Annotated[
-        float | None, option("KMS", "The host's velocity dispersion. Default: 212.")
+    preset: Preset = None,
+    profile: Annotated[
+        str | None, option("NAME", "Of a detected line: best or gaussian. Default: best.")
     ] = None,
+    calibration: Annotated[
+        str | None, option("NAME", "Virial: reines15, reines13 or greene05. Default: reines15.")
+    ] = None,
+    disperser: Annotated[str | None, option("NAME", "Such as G395M or PRISM. Default: the file's.")] = None,
     resolving_power: Annotated[
-        str | None,
-        option(
-            "R|FILE", "A number or a dispersion file. Default: the file's own, or a FWHM of 2.2 channels."
-        ),
+        str | None, option("R|FILE", "A number or a dispersion file. Default: the file's or its disperser's.")
+    ] = None,
+    sigma_host: Annotated[
+        float | None, option("KMS", "With --preset ziparo, the host's velocity dispersion. Default: 212.")
     ] = None,
     wave_unit: Annotated[str | None, option("UNIT", "Such as um or Angstrom. Default: the file's.")] = None,
     flux_unit: Annotated[
@@ -38,7 +44,7 @@ def fit_spectrum(
     figure: Annotated[Path | None, option("FILE", "Draw the data and both fits (.png, .pdf, .svg).")] = None,
     as_json: Json = False,
 ) -> None:
-    """Look for broad Hα in a real spectrum, by the campaigns' own rule."""
+    """Look for broad Hα in a real spectrum, by the campaigns' own search and rule."""
     from farm.inputs.tables.writer import check_output_path
 
     overrides = changes(assignments)
@@ -53,6 +59,10 @@ def fit_spectrum(
     fit = fit_spectrum(
         file,
         z,
+        preset=preset,
+        profile=profile,
+        calibration=calibration,
+        disperser=disperser,
         sigma_host=sigma_host,
         resolving_power=power,
         wave_unit=wave_unit,

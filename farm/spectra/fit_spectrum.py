@@ -1,271 +1,249 @@
-"""Looks for broad Hα in a real spectrum, by the rule that the mocks are judged by."""
-
-from __future__ import annotations
+"""Looks for broad Hα in a real spectrum, by the search and the rule that mocks are judged by."""
 
 import math
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from farm.inference.flag import Flag, Flags
+from farm.errors import InputError
+from farm.inference.flag import Flags
+from farm.inference.posterior import Posterior
 from farm.inference.provenance import Input, Provenance
-from farm.inference.result import Result
-from farm.inputs.spectrum import read_spectrum
+from farm.inputs.spectrum import Spectrum, read_spectrum
 from farm.inputs.tables.reader import ColumnChoices
 from farm.settings import resolve
-from farm.spectra import physics
-from farm.spectra.detection import Verdict, delta_bic, judge
-from farm.spectra.drawing import Curves
-from farm.spectra.line_profile import HALPHA, Profile, Window
-from farm.spectra.line_window import cut_line
-from farm.spectra.settings import FWHM_PER_SIGMA, LIGHT_KMS, Instrument, SpectrumSettings
-from farm.text import interval
+from farm.spectra import physics, result
+from farm.spectra.lines import FWHM_PER_SIGMA, angstrom_per_kms
+from farm.spectra.observation import Observation, observe
+from farm.spectra.planting import Backdrop
+from farm.spectra.result import SpectrumFit
+from farm.spectra.rule import VERDICTS, judge, measurements
+from farm.spectra.search import model, procedure
+from farm.spectra.search.fitted import Searched, without_broad
+from farm.spectra.settings import NOISE_CHANNEL_KMS, ZIPARO, SpectrumSettings
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-#: Puts the width rule at a FWHM of 1,000 km/s. M_dyn = M★ would make real dwarfs far too cold.
-SIGMA_HOST_KMS = 212.0
-_MOST_SPIKES = 3
-_ADVICE = {
-    "no_line": "there is no significant Hα at all; check --z",
-    "centre_at_limit": "a line's centre is at its limit; check --z, or raise fit.max_offset_kms",
-    "poor_fit": "χ² is high: the profile is not Gaussian, or the errors are too small and ΔBIC too large",
-    "fwhm_under_1000": "an outflow or the host's own motions could make a component this narrow",
-    "wider_than_window": "the line is hard to tell from the continuum; raise window_kms if the data allow",
-    "spike_masked": "a lone high channel, such as a cosmic ray leaves, passed for a line and was left out",
-    "incomplete_wing": "over a fifth of one wing has no data",
-}
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class SpectrumFit(Result):
-    """The verdict on a spectrum. Widths have the instrument's removed.
-
-    The broad line's values are `[p16, p50, p84]` from the fit alone, and None without a detection.
-    """
-
-    detected: bool
-    rule: list[str]  # which fired, of "delta_bic" and "width"
-    delta_bic: float
-    width_delta_chi2: float
-    sigma_single_kms: float
-    sigma_host_kms: float
-    noise: float  # erg/s/cm²/Å in the mocks' channel
-    z: float
-    resolving_power: float
-    chi2: float
-    channels: int
-    masked_channels: int
-    skipped: list[str]  # rows with no wavelength
-    origins: dict[str, str]
-    label: str
-    curves: Curves = field(repr=False)
-    broad_fwhm_kms: list[float] | None = None
-    broad_sigma_kms: list[float] | None = None
-    broad_flux: list[float] | None = None  # erg/s/cm²
-    broad_luminosity: list[float] | None = None  # erg/s
-    log_mbh: list[float] | None = None
-
-    def answer(self) -> str:
-        if self.detected:
-            return f"A broad line is detected, by {' and '.join(self.rule)}."
-        return "No broad line is detected." + " Its FWHM would be under the cut." * bool(self.rule)
-
-    def details(self) -> list[tuple[str, str]]:
-        rows = [
-            ("delta_bic", f"{self.delta_bic:.1f}"),
-            ("sigma_single", f"{self.sigma_single_kms:.0f} km/s, against the host's {self.sigma_host_kms:g}"),
-            ("width_delta_chi2", f"{self.width_delta_chi2:.1f}"),
-        ]
-        if self.broad_fwhm_kms and self.broad_flux and self.broad_luminosity and self.log_mbh:
-            rows += [
-                ("broad FWHM", f"{interval(self.broad_fwhm_kms, 0)} km/s"),
-                ("broad flux", f"{_scaled(self.broad_flux)} erg/s/cm2"),
-                ("broad luminosity", f"{_scaled(self.broad_luminosity)} erg/s"),
-                (
-                    "log_mbh",
-                    f"{interval(self.log_mbh, 3)} (add the virial relation's scatter of about 0.4 dex)",
-                ),
-            ]
-        rows += [
-            ("noise", f"{self.noise:.3g} erg/s/cm2/A in a 40 km/s channel"),
-            ("chi2", f"{self.chi2:.1f} for {self.channels} channels; {self.masked_channels} more are masked"),
-            ("resolving power", f"{self.resolving_power:.0f}, {self.origins['resolving_power']}"),
-            *((key, self.origins[key]) for key in ("wave", "flux", "error")),
-        ]
-        return rows
-
-    def draw(self, figure: Figure) -> None:
-        """Draw the data, both fits and their residuals."""
-        self.curves.draw(
-            figure, f"{self.label.rpartition('/')[2][-80:]}, z = {self.z:g}", self.detected, self.delta_bic
-        )
+MAX_REDSHIFT = 30.0
+_DRAWS = 4000
 
 
 def fit_spectrum(
     spectrum: Any,
     z: float,
     *,
-    sigma_host: float | None = None,
+    preset: str | None = None,
+    profile: str | None = None,
+    calibration: str | None = None,
+    disperser: str | None = None,
     resolving_power: Any = None,
+    sigma_host: float | None = None,
     wave_unit: str | None = None,
     flux_unit: str | None = None,
     rest_frame: bool = False,
     columns: ColumnChoices = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> SpectrumFit:
-    """Fit Hα in a file, a table or `(wave, flux, error)` arrays, with and without a broad component.
+    """Search a spectrum for broad Hα and, if there is one, measure its profile and its black hole's mass.
 
-    `sigma_host` is in km/s. `resolving_power` is a number or a table of R against wavelength. `overrides`
-    sets `window_kms` and the `selection`, `fit`, `agn` and `cosmology` keys of a job file, by dotted name.
+    Args:
+        spectrum: A path, a table, or `(wave, flux, error)` arrays. `"FILE[2]"` is a file's second spectrum.
+        z: The redshift, good to 500 km/s.
+        preset: A survey's rule, "taylor", "harikane" or "matthee", or the method of "ziparo".
+        profile: "best" (the default) or "gaussian".
+        calibration: The virial one: "reines15" (the default), "reines13" or "greene05".
+        disperser: NIRSpec's, such as "G395M", if the file does not name it.
+        resolving_power: R at Hα, or a table of R against wavelength, in place of the file's.
+        sigma_host: The host's velocity dispersion, km/s, for the width rule of the preset "ziparo".
+        wave_unit: Such as "um", if the spectrum does not say.
+        flux_unit: Such as "uJy" or "1e-20 erg/s/cm2/A", likewise.
+        rest_frame: Whether the wavelengths are in the rest frame. Fluxes are always as observed.
+        columns: The table's own headings for `wave`, `flux` and one of `error`, `ivar` and `variance`.
+        overrides: Other settings by dotted name, such as `{"selection.delta_bic": 6}`.
     """
     is_number = isinstance(resolving_power, numbers.Real)
-    given = {
-        "z": z,
-        "sigma_host": SIGMA_HOST_KMS if sigma_host is None else sigma_host,
+    options = {
+        "preset": preset,
+        "profile": profile,
+        "agn.calibration": calibration,
+        "disperser": disperser,
         "resolving_power": resolving_power if is_number else None,
+        "sigma_host": sigma_host,
     }
-    settings = resolve(SpectrumSettings, given, overrides)
+    settings = resolve(SpectrumSettings, options, overrides)
+    if not (isinstance(z, numbers.Real) and 0 < float(z) <= MAX_REDSHIFT):
+        raise InputError(f"z = {z!r}: give a redshift above 0 and up to {MAX_REDSHIFT:g}")
     data = read_spectrum(
-        spectrum, settings.z, wave_unit=wave_unit, flux_unit=flux_unit, rest_frame=rest_frame, columns=columns
+        spectrum, z, wave_unit=wave_unit, flux_unit=flux_unit, rest_frame=rest_frame, columns=columns
     )
-    cut = cut_line(data, settings, settings.resolving_power or resolving_power)
-    window, power, origin = cut.window, cut.resolving_power, cut.resolving_power_origin
+    return measure_spectrum(data, float(z), settings, None if is_number else resolving_power)
 
-    trial, spikes = _try(window, settings), 0
-    while spikes < _MOST_SPIKES and (channel := trial.spike()) is not None:
-        window, spikes = window.without(channel), spikes + 1
-        trial = _try(window, settings)
-    if trial.window.min_sigma < window.min_sigma:
-        origin = f"from the narrow line, which is too sharp for {power:.0f} ({origin})"
-        power *= window.min_sigma / trial.window.min_sigma
-    window, single, double, measured, verdict = trial
-    # A line that is broad as a whole comes from gas too dense to emit [N II].
-    best = double if verdict.by_bic else window.fit_single(with_nii=False) if verdict.detected else single
-    broad = _broad_line(window, best, settings) if verdict.detected else {}
 
-    doubts = cut.flags + ["spike_masked"] * bool(spikes) + _doubts(window, best, broad)
-    lines = window.lines(best)
-    quiet = lines / window.error <= max(1.0, np.quantile(lines / window.error, 0.25))
+class _Line(NamedTuple):
+    """The best model's two parts, and what its broad line gives."""
+
+    host: np.ndarray
+    broad: np.ndarray
+    fields: dict[str, Any]
+
+
+def measure_spectrum(
+    data: Spectrum, z: float, settings: SpectrumSettings, dispersion: Any = None
+) -> SpectrumFit:
+    """`fit_spectrum` of a spectrum that has been read. `dispersion` is a table of R against wavelength."""
+    observation = observe(data, z, settings, dispersion)
+    searched = Searched.of(observation.channels, observation.flux)
+    flux_unit = observation.unit * angstrom_per_kms(z)
+    area_cm2 = float(physics.luminosity_per_flux_cm2(z, settings.cosmology))
+    measured = measurements(searched.found, flux_unit * area_cm2)
+
+    if settings.preset == ZIPARO:
+        from farm.spectra.ziparo.real import decide
+
+        decision, start = decide(searched, settings)
+    else:
+        decision, start = _decide(measured, settings), searched.model(procedure.CANDIDATE)
+    flux_fit = float(start["value"][0, model.BROAD_FLUX]) * flux_unit
+
+    best = searched.model(procedure.BEST)
+    line = _Line(without_broad(best), searched.curve(best) - searched.curve(without_broad(best)), {})
+    if decision["detected"]:
+        line = _profile(searched, start, flux_unit, area_cm2, settings) or line
+    whole, used = searched.curve(line.host) + line.broad, searched.used
+    scale, correlation = searched.noise
+    chi2 = float(np.sum(((searched.flux - whole) * searched.weight)[used] ** 2)) * (1 + 2 * correlation)
+
+    inputs = [data.record] + ([] if dispersion is None else [Input.of("dispersion", dispersion)])
     return SpectrumFit(
-        detected=bool(verdict.detected),
-        rule=[name for name, fired in (("delta_bic", verdict.by_bic), ("width", verdict.by_width)) if fired],
-        delta_bic=measured["delta_bic"],
-        width_delta_chi2=measured["width_delta_chi2"],
-        sigma_single_kms=measured["sigma_single_kms"],
-        sigma_host_kms=settings.sigma_host,
-        noise=float(np.median(window.error[quiet])) * math.sqrt(cut.channel_kms / Instrument().channel_kms),
-        z=settings.z,
-        resolving_power=power,
-        chi2=best.chi2,
-        channels=len(window.flux),
-        masked_channels=cut.masked + spikes,
+        **decision,
+        **line.fields,
+        broad_flux_fit=flux_fit,
+        broad_luminosity_fit=flux_fit * area_cm2,
+        noise=observation.unit * _white_noise(searched),
+        noise_scale=scale,
+        noise_correlation=correlation,
+        z=z,
+        resolving_power=observation.channels.resolution.power,
+        chi2=chi2,
+        channels=int(used.sum()),
+        masked_channels=len(observation.channels.halpha) - int(used.sum()),
         skipped=data.skipped,
-        flags=Flags(Flag(name, _ADVICE[name]) for name in doubts),
-        notes=[f"{row} has no wavelength" for row in data.skipped[:5]],
-        provenance=Provenance(settings, [Input.of("spectrum", spectrum)]),
-        origins={**data.origins, "resolving_power": origin},
+        origins={**data.origins, "resolving_power": observation.resolution_origin},
         label=data.label,
-        curves=Curves(
-            window.velocity,
-            window.flux,
-            window.error,
-            single=window.model(single),
-            double=window.model(double),
-            broad=double.fluxes[-1] * window.basis(double.shape)[-1]
-            + window.model(double)
-            - window.lines(double),
-        ),
-        **broad,
+        measured=measured,
+        curves=searched.curves(observation.unit, (line.host, line.broad) if line.fields else None),
+        backdrop=_backdrop(searched, line.host, flux_unit * area_cm2),
+        flags=_doubts(observation, searched, measured, decision, line, chi2, settings),
+        notes=data.notes,
+        provenance=Provenance(settings, inputs),
     )
 
 
-class _Trial(NamedTuple):
-    window: Window
-    single: Profile
-    double: Profile
-    measured: dict[str, float]
-    verdict: Verdict
-
-    def spike(self) -> int | None:
-        """The channel, if one alone is why ΔBIC favours two Gaussians and neither of them is broad."""
-        second_is_wider = self.double.shape[3] > 1.2 * self.single.shape[1]
-        if self.measured["delta_bic"] <= 0 or self.verdict.by_width or second_is_wider:
-            return None
-        residual = (self.window.flux - self.window.model(self.single)) / self.window.error
-        at = int(np.argmax(residual[1:-1])) + 1
-        # An unresolved line puts over half of its peak in the next channel.
-        return at if residual[at] > max(5, 3 * residual[at - 1], 3 * residual[at + 1]) else None
-
-
-def _try(window: Window, settings: SpectrumSettings, may_sharpen: bool = True) -> _Trial:
-    """Fit the host's line, one Gaussian and two, and apply the rule."""
-    host = window.fit_host(math.hypot(settings.sigma_host, window.min_sigma))
-    single = min(window.fit_single(), host, key=lambda profile: profile.chi2)
-    double = window.fit_double(single)
-    if may_sharpen and (sharper := window.sharpened(single, double)):
-        return _try(sharper, settings, may_sharpen=False)
-    sigma_single, sigma_wider = physics.intrinsic_sigma(
-        np.array([single.shape[1], double.shape[3]]), window.min_sigma
-    )
-    measured = {
-        "delta_bic": delta_bic(single.chi2 - double.chi2, len(window.flux)),
-        "width_delta_chi2": host.chi2 - single.chi2,
-        "sigma_single_kms": float(sigma_single),
-        "sigma_dyn_kms": settings.sigma_host,
-        "broad_fwhm_fit_kms": FWHM_PER_SIGMA * sigma_wider,
-    }
-    return _Trial(window, single, double, measured, judge(measured, settings.selection))
-
-
-def _broad_line(window: Window, profile: Profile, settings: SpectrumSettings) -> dict[str, Any]:
-    """The widest line's values. Their errors are log-normal, and grow with a reduced χ² above 1."""
-    observed, area = profile.shape[-1], profile.fluxes[-1]
-    sigma = float(physics.intrinsic_sigma(observed, window.min_sigma))
-    if not (sigma > 0 and area > 0):
-        return {}
-    flux = area * HALPHA * (1 + settings.z) / LIGHT_KMS
-    luminosity = flux * float(physics.luminosity_per_flux_cm2(settings.z, settings.cosmology))
-    log_slopes = np.array([observed / sigma**2, 1 / area])
-    covariance = (
-        window.covariance(profile)
-        * np.outer(log_slopes, log_slopes)
-        * max(1.0, _reduced_chi2(window, profile))
-    )
-    sides = np.array([-1.0, 0.0, 1.0])
-    widths, fluxes = np.exp(np.outer(np.sqrt(np.diag(covariance)).clip(max=30), sides))
-    virial = np.array([settings.agn.virial_fwhm_slope, settings.agn.virial_luminosity_slope]) / math.log(10)
-    log_mbh = physics.virial_log_mbh(luminosity, FWHM_PER_SIGMA * sigma, settings.agn)
+def _decide(measured: Mapping[str, np.ndarray], settings: SpectrumSettings) -> dict[str, Any]:
+    """The result's fields that the rule and its measurements give."""
+    rule = settings.selection
+    verdict = judge(measured, rule)
+    tests = {"delta_bic": rule.delta_bic is not None, "snr": rule.min_snr > 0}
+    names = ("delta_bic", "broad_fwhm_fit_kms", "broad_snr", "sigma_single_kms")
     return {
-        "broad_fwhm_kms": (FWHM_PER_SIGMA * sigma * widths).tolist(),
-        "broad_sigma_kms": (sigma * widths).tolist(),
-        "broad_flux": (flux * fluxes).tolist(),
-        "broad_luminosity": (luminosity * fluxes).tolist(),
-        "log_mbh": (log_mbh + sides * math.sqrt(virial @ covariance @ virial)).tolist(),
+        "verdict": VERDICTS[verdict.code[0]],
+        "detected": bool(verdict.detected[0]),
+        "rule": [name for name, applies in tests.items() if applies and verdict.detected[0]],
+        "outflow_fwhm_kms": float(measured["outflow_fwhm_kms"][0]) or None,
+        **{name: float(measured[name][0]) for name in names},
     }
 
 
-def _scaled(points: list[float]) -> str:
-    exponent = int(f"{points[1]:e}".partition("e")[2])
-    return f"({interval([point / 10.0**exponent for point in points], 3)})e{exponent}"
+def _profile(
+    searched: Searched, start: np.ndarray, flux_unit: float, area_cm2: float, settings: SpectrumSettings
+) -> _Line | None:
+    """The broad line's profile and mass, unless every profile runs to its limits."""
+    from farm.spectra.profile import ProfileFitter, draw_widths_and_fluxes  # lmfit takes a second to import
 
-
-def _reduced_chi2(window: Window, profile: Profile) -> float:
-    return profile.chi2 / (len(window.flux) - len(profile.shape) - len(profile.fluxes) - 2)
-
-
-def _doubts(window: Window, best: Profile, broad: Mapping[str, Any]) -> list[str]:
-    no_line = Profile(best.shape, 0 * best.fluxes, 0.0, best.with_nii)
-    line_chi2 = np.sum(((window.flux - window.model(no_line)) / window.error) ** 2) - best.chi2
-    doubts = {
-        "no_line": line_chi2 < 25,
-        "centre_at_limit": line_chi2 >= 25 and max(map(abs, best.shape[::2])) > 0.99 * window.max_offset > 0,
-        "poor_fit": _reduced_chi2(window, best) > 1.3 + 3 * math.sqrt(2 / len(window.flux)),
-        "fwhm_under_1000": broad and broad["broad_fwhm_kms"][1] < 1000,
-        "wider_than_window": broad and 2 * best.shape[-1] > min(-window.velocity[0], window.velocity[-1]),
+    fitter = ProfileFitter(searched, start)
+    profiles = fitter.weighed(gaussian_only=settings.profile == "gaussian")
+    if not profiles:
+        return None
+    fwhm_kms, flux = draw_widths_and_fluxes(profiles, _DRAWS)
+    luminosity = flux * flux_unit * area_cm2
+    draws = {
+        "broad_fwhm_kms": fwhm_kms,
+        "broad_sigma_kms": fwhm_kms / FWHM_PER_SIGMA,
+        "broad_flux": flux * flux_unit,
+        "broad_luminosity": luminosity,
+        "log_mbh": physics.virial_log_mbh(luminosity, fwhm_kms, settings.agn),
     }
-    return [name for name, raised in doubts.items() if raised]
+    weights: dict[str, float] = {}
+    for each in profiles:
+        weights[each.name] = weights.get(each.name, 0.0) + each.weight
+    best = profiles[0]
+    fields = {
+        "posterior": Posterior(draws),
+        "profile": best.name,
+        "profile_weights": weights,
+        "absorption": best.absorber(),
+    }
+    return _Line(best.host, fitter.curve(best.values), fields)
+
+
+def _white_noise(searched: Searched) -> float:
+    """The white noise, in a channel of `NOISE_CHANNEL_KMS`, that would hide a broad line as well."""
+    channels, (scale, correlation) = searched.channels, searched.noise
+    # The median over the window is that beside the line, whose own photons raise the errors under it.
+    error = float(np.nanmedian(channels.error[channels.halpha]))
+    return error * scale * math.sqrt((1 + 2 * correlation) * channels.channel_kms() / NOISE_CHANNEL_KMS)
+
+
+def _backdrop(searched: Searched, host: np.ndarray, luminosity_per_flux: float) -> Backdrop:
+    channels, real = searched.channels, searched.channels.fitted >= 0
+    # Outside the windows only the noise is read, so the continuum simply goes on.
+    flux = np.interp(channels.needed, channels.fitted[real], searched.continuum(host)[real])
+    flux[np.searchsorted(channels.needed, channels.fitted[real])] = searched.curve(host)[real]
+    centre_kms = (
+        float(host["value"][0, model.CENTRE]) if _snr(host, model.HALPHA) > procedure.LEAST_SNR else 0.0
+    )
+    return Backdrop(channels, flux, centre_kms, *searched.noise, luminosity_per_flux)
+
+
+def _snr(fitted: np.ndarray, parameter: int) -> float:
+    return float(fitted["value"][0, parameter] / np.sqrt(max(fitted["variance"][0, parameter], 1e-300)))
+
+
+def _doubts(
+    observation: Observation,
+    searched: Searched,
+    measured: Mapping[str, np.ndarray],
+    decision: Mapping[str, Any],
+    line: _Line,
+    chi2: float,
+    settings: SpectrumSettings,
+) -> Flags:
+    channels, used = searched.channels, searched.used
+    emission = (searched.curve(line.host) - searched.continuum(line.host) + line.broad) * searched.weight
+    has_line = np.sum(emission[used] ** 2) > 25
+    verdict = judge(measured, settings.selection)
+    candidate = settings.preset != ZIPARO and verdict.significant[0]
+    posterior = line.fields.get("posterior")
+    fwhm_kms = posterior.percentiles["broad_fwhm_kms"][1] if posterior else decision["broad_fwhm_fit_kms"]
+    real = channels.velocity_kms[channels.fitted[used]]
+    return Flags.where(
+        {
+            result.NO_LINE: not has_line,
+            result.CENTRE_AT_LIMIT: _snr(line.host, model.HALPHA) > 5
+            and abs(line.host["value"][0, model.CENTRE]) >= channels.limits.max_offset_kms,
+            result.POOR_FIT: chi2 / used.sum() > 1.3 + 3 * math.sqrt(2 / used.sum()),
+            result.FWHM_UNDER_1000: (decision["detected"] or (candidate and not verdict.spike[0]))
+            and fwhm_kms < 1000,
+            result.WIDER_THAN_WINDOW: decision["detected"] and fwhm_kms > min(-real[0], real[-1]),
+            result.SPIKE_MASKED: used.sum() < np.isfinite(channels.error[channels.halpha]).sum(),
+            result.INCOMPLETE_WING: observation.wing_coverage < 0.8,
+            result.OUTFLOW_UNTESTED: candidate and not measured["outflow_tested"][0],
+            result.RESTS_ON_SPIKE: candidate and verdict.spike[0],
+            result.RAN_TO_LIMIT: not posterior
+            if decision["detected"]
+            else candidate and measured["at_limit"][0] > 0,
+            result.ELECTRON_SCATTERING: line.fields.get("profile") == "exponential",
+            result.ERRORS_MISMATCHED: not 0.5 < searched.noise[0] < 2,
+            result.NOISE_UNMEASURED: np.isnan(searched.found["noise_scale"][0]),
+        }
+    )

@@ -1,22 +1,26 @@
-"""Mock Hα spectra and what is measured on them: Ziparo et al. (2026), §2.1–2.2."""
+"""A campaign's mock spectra, which go through the search as a file's would."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from farm.job import Arrays, Cells
-from farm.spectra import physics
-from farm.spectra.detection import delta_bic
+from farm.spectra import lines
 from farm.spectra.drawing import Curves
-from farm.spectra.gaussians import COLUMNS, add_lines, fit_spectra
-from farm.spectra.noise import SOURCE_DRAWS, fill_normal, fill_uniform
-from farm.spectra.settings import FWHM_PER_SIGMA, LIGHT_KMS, BroadLineSettings
-from farm.spectra.templates import Bounds, Templates, build_templates
+from farm.spectra.lines import FWHM_PER_SIGMA, HALPHA_ANGSTROM, LIGHT_KMS, OIII_ANGSTROM
+from farm.spectra.planting import SPECTRA_AT_ONCE, add_broad_lines, noise_spectra
+from farm.spectra.resolution import Resolution, disperser
+from farm.spectra.rule import MEASURED, measurements
+from farm.spectra.search.channels import Channels, search
+from farm.spectra.search.fitted import Searched
+from farm.spectra.settings import NOISE_CHANNEL_KMS, BroadLineSettings
+from farm.spectra.shapes import add_lines
+from farm.spectra.sources import draw_sources, uniform_draws
 
-#: Spectra are made and fitted so many channels at a time, which stay in the processor's cache.
-CHANNELS_AT_ONCE = 2**17
+#: An outflow is blueshifted by up to this share of its FWHM.
+_BLUESHIFT = 0.2
 
 
 @dataclass(frozen=True)
@@ -26,117 +30,120 @@ class Spectrograph:
     settings: BroadLineSettings
     redshifts: np.ndarray
     areas_cm2: np.ndarray
+    _channels: dict[float, Channels] = field(default_factory=dict)
 
-    @cached_property
-    def velocity_kms(self) -> np.ndarray:
-        instrument = self.settings.instrument
-        return (np.arange(instrument.channels) - instrument.channels // 2) * instrument.channel_kms
-
-    @cached_property
-    def bounds(self) -> Bounds:
-        instrument, fit = self.settings.instrument, self.settings.fit
-        middle, channel = instrument.channels // 2, instrument.channel_kms
-        offset = fit.max_offset_kms / channel
-        return Bounds(
-            middle - offset, middle + offset, instrument.sigma_kms / channel, fit.max_sigma_kms / channel
-        )
-
-    @cached_property
-    def templates(self) -> Templates:
-        return build_templates(self.settings.instrument.channels, self.bounds)
-
-    def unit_luminosity(self, z: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """Luminosity, erg/s, of a Gaussian that is one noise rms high and has a σ of one channel."""
-        instrument = self.settings.instrument
-        channel_angstrom = instrument.rest_wavelength_angstrom * (1 + z) * instrument.channel_kms / LIGHT_KMS
-        area_cm2 = self.areas_cm2[np.searchsorted(self.redshifts, z)]
-        return math.sqrt(2 * math.pi) * channel_angstrom * noise * area_cm2
-
-    def sources(self, cells: Cells) -> Arrays:
-        """Draw each cell's galaxy and, unless it is a control, its black hole."""
-        host, agn = self.settings.host, self.settings.agn
-        draws = np.empty((SOURCE_DRAWS, len(cells)))
-        fill_uniform(np.array(cells.seeds), draws)
-        drawn = {
-            "sfr": _log_uniform(host.sfr, draws[0]),
-            "sigma_dyn_kms": physics.sigma_dyn_kms(cells.coords["log_mstar"], host),
-        }
-        if "log_mbh" not in cells.coords:
-            return drawn
-        if agn.eddington_distribution == "log-uniform":
-            ratio = _log_uniform(agn.eddington_ratio, draws[1])
-        else:
-            normal = np.sqrt(-2 * np.log(draws[1])) * np.cos(2 * np.pi * draws[2])
-            ratio = 10.0 ** (agn.log_eddington_mean + agn.log_eddington_sigma * normal)
-        log_mbh = np.ascontiguousarray(cells.coords["log_mbh"])  # NumPy rounds strided powers differently
-        luminosity = np.asarray(physics.broad_luminosity(log_mbh, ratio, agn))
-        return drawn | {
-            "eddington_ratio": ratio,
-            "broad_luminosity_true": luminosity,
-            "broad_fwhm_true_kms": physics.broad_fwhm_kms(log_mbh, luminosity, agn),
-        }
-
-    def lines(self, cells: Cells, sources: Arrays) -> np.ndarray:
-        """Indexed [line, amplitude or σ, cell], in units of the noise and in channels. Line 0 is narrow."""
-        emitted = [(sources["sfr"] * self.settings.host.halpha_per_sfr, sources["sigma_dyn_kms"])]
-        if "broad_luminosity_true" in sources:
-            emitted.append(
-                (sources["broad_luminosity_true"], sources["broad_fwhm_true_kms"] / FWHM_PER_SIGMA)
+    def channels(self, z: float) -> Channels:
+        """The spectrum's channels at this redshift, with errors of 1."""
+        if z not in self._channels:
+            instrument = self.settings.instrument
+            if instrument.disperser:
+                optics = disperser(instrument.disperser)
+                velocity = lines.velocity_kms(optics.channels_angstrom() / (1 + z))
+                resolutions = [optics.resolution(wave * (1 + z)) for wave in (HALPHA_ANGSTROM, OIII_ANGSTROM)]
+            else:
+                velocity = (
+                    np.arange(instrument.channels) - instrument.channels // 2
+                ) * instrument.channel_kms
+                resolutions = [Resolution.stated(instrument.resolving_power)] * 2
+            self._channels[z] = Channels.within(
+                velocity, np.ones_like(velocity), resolutions, instrument.window_kms, self.settings.fit
             )
-        luminosity, sigma_kms = np.swapaxes(emitted, 0, 1)
-        instrument = self.settings.instrument
-        sigma = np.sqrt(sigma_kms**2 + instrument.sigma_kms**2) / instrument.channel_kms
-        unit = self.unit_luminosity(cells.coords["z"], cells.coords["noise"])
-        return np.stack([luminosity / (unit * sigma), sigma], axis=1)
+        return self._channels[z]
 
-    def spectra(self, seeds: np.ndarray, lines: np.ndarray) -> np.ndarray:
-        """Each cell's spectrum, in units of its noise."""
-        spectra = np.empty((len(seeds), len(self.velocity_kms)))
-        fill_normal(np.array(seeds), spectra)
-        for amplitudes, sigmas in lines:
-            add_lines(spectra, amplitudes, sigmas)
-        return spectra
-
-    def fits(self, seeds: np.ndarray, lines: np.ndarray) -> Arrays:
-        """Observe and fit each cell. The result has the `COLUMNS`, in units of the noise and in channels."""
-        fitted = np.empty((len(seeds), len(COLUMNS)))
-        at_once = CHANNELS_AT_ONCE // len(self.velocity_kms)
-        for start in range(0, len(seeds), at_once):
-            part = slice(start, start + at_once)
-            spectra = self.spectra(seeds[part], lines[..., part])
-            fitted[part] = fit_spectra(spectra, lines[0, 1, part], self.bounds, self.templates)
-        return dict(zip(COLUMNS, fitted.T, strict=True))
+    def error(self, z: float, noise: np.ndarray) -> np.ndarray:
+        """The rms of a channel, erg/s/cm²/Å, at each of these depths."""
+        if not self.settings.instrument.disperser:
+            return noise
+        return noise * math.sqrt(NOISE_CHANNEL_KMS / self.channels(z).channel_kms())
 
     def measure(self, cells: Cells) -> Arrays:
         """Every variable of the cube."""
-        sources = self.sources(cells)
-        fit = self.fits(cells.seeds, self.lines(cells, sources))
-        single_kms, broad_kms = (
-            self.settings.instrument.channel_kms * physics.intrinsic_sigma(fit[name], self.bounds.min_sigma)
-            for name in ("single_sigma", "broad_sigma")
-        )
-        unit = self.unit_luminosity(cells.coords["z"], cells.coords["noise"])
-        return sources | {
-            "sigma_single_kms": single_kms,
-            "delta_bic": delta_bic(fit["double_gain"] - fit["single_gain"], len(self.velocity_kms)),
-            "width_delta_chi2": fit["single_gain"] - fit["host_gain"],
-            "broad_fwhm_fit_kms": FWHM_PER_SIGMA * broad_kms,
-            "broad_luminosity_fit": unit * fit["broad_amplitude"] * fit["broad_sigma"],
-        }
+        sources = draw_sources(cells, self.settings.host, self.settings.agn)
+        measured = {variable.name: variable.pending((len(cells),)) for variable in MEASURED}
+        for z, which in _by_redshift(cells):
+            here = cells[which]
+            units = self._unit_luminosity(z, here)
+            drawn = self._lines(here, {name: values[which] for name, values in sources.items()}, units)
+            parts = (slice(start, start + SPECTRA_AT_ONCE) for start in range(0, len(here), SPECTRA_AT_ONCE))
+            found = [search(self.channels(z), self._spectra(z, here.seeds[at], drawn[:, at])) for at in parts]
+            for name, values in measurements(np.concatenate(found), units).items():
+                measured[name][which] = values
+        return sources | measured
+
+    def spectrum(self, cell: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """One cell's wavelengths in Å, and its flux density and error in erg/s/cm²/Å, as in a file."""
+        z = float(cell.coords["z"][0])
+        channels, error = self.channels(z), self.error(z, cell.coords["noise"])
+        wave = HALPHA_ANGSTROM * (1 + z) * (1 + channels.velocity_kms[channels.needed] / LIGHT_KMS)
+        return wave, error * self._flux(z, cell), np.full_like(wave, error[0])
 
     def curves(self, cell: Cells) -> Curves:
         """One cell's spectrum and fits."""
-        lines, noise = self.lines(cell, self.sources(cell)), cell.coords["noise"][0]
-        fit, channel = self.fits(cell.seeds, lines), np.arange(len(self.velocity_kms))
-        single, narrow, broad = (
-            noise
-            * fit[f"{name}_amplitude"]
-            * np.exp(-0.5 * ((channel - fit[f"{name}_centre"]) / fit[f"{name}_sigma"]) ** 2)
-            for name in ("single", "narrow", "broad")
+        z = float(cell.coords["z"][0])
+        return Searched.of(self.channels(z), self._flux(z, cell)).curves(
+            self.error(z, cell.coords["noise"])[0]
         )
-        flux = noise * self.spectra(cell.seeds, lines)[0]
-        return Curves(self.velocity_kms, flux, np.full_like(flux, noise), single, narrow + broad, broad)
+
+    def _flux(self, z: float, cell: Cells) -> np.ndarray:
+        sources = draw_sources(cell, self.settings.host, self.settings.agn)
+        return self._spectra(z, cell.seeds, self._lines(cell, sources, self._unit_luminosity(z, cell)))[0]
+
+    def _unit_luminosity(self, z: float, cells: Cells) -> np.ndarray:
+        """That of a line whose flux is one channel's error times 1 km/s."""
+        instrument = self.settings.instrument
+        stretch = 1 if instrument.disperser else instrument.rest_wavelength_angstrom / HALPHA_ANGSTROM
+        area_cm2 = self.areas_cm2[np.searchsorted(self.redshifts, z)]
+        return self.error(z, cells.coords["noise"]) * (stretch * lines.angstrom_per_kms(z) * area_cm2)
+
+    def _lines(self, cells: Cells, sources: Arrays, units: np.ndarray) -> np.ndarray:
+        """Each cell's lines, indexed [line, cell, flux or centre or width]. The first is the broad one.
+
+        Its width is its FWHM, and those of the others are their σ as observed.
+        """
+        host, channels = self.settings.host, self.channels(float(cells.coords["z"][0]))
+        ratios, winds = uniform_draws(cells, 1), uniform_draws(cells, 2)
+        fluxes = {
+            "halpha": np.ones(len(cells)),
+            "nii": _between(host.nii_ratio, ratios[0]),
+            "oiii": _between(host.oiii_ratio, ratios[1]) * bool(self.settings.instrument.disperser),
+        }
+        narrow = sources["sfr"] * host.halpha_per_sfr / units
+        motions = [(narrow, np.zeros(len(cells)), sources["sigma_dyn_kms"])]
+        if host.outflow_fraction:
+            share = _between(host.outflow_share, winds[0]) * (ratios[2] < host.outflow_fraction)
+            fwhm_kms = _between(host.outflow_fwhm_kms, winds[1])
+            motions.append((narrow * share, -_BLUESHIFT * fwhm_kms * winds[2], fwhm_kms / FWHM_PER_SIGMA))
+
+        nothing = np.zeros(len(cells))
+        luminosity, width = (
+            sources.get(name, nothing) for name in ("broad_luminosity_true", "broad_fwhm_true_kms")
+        )
+        drawn = [(luminosity / units, nothing, width, nothing)]
+        for name, ratio in fluxes.items():
+            blur_kms = channels.resolution.sigma_kms / (channels.oiii_power if name == "oiii" else 1)
+            for wave, strength in lines.MULTIPLETS[name].items() if ratio.any() else ():
+                stretch = wave / HALPHA_ANGSTROM
+                for flux, centre, sigma in motions:
+                    place = lines.velocity_kms(wave) + stretch * centre
+                    drawn.append(
+                        (flux * ratio * strength, place, stretch * np.sqrt(sigma**2 + blur_kms**2), nothing)
+                    )
+        return np.ascontiguousarray(np.swapaxes(drawn, 1, 2))
+
+    def _spectra(self, z: float, seeds: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+        """A row over the channels that the search needs for each seed, in units of the error."""
+        channels = self.channels(z)
+        spectra = noise_spectra(seeds, np.ones(len(channels.needed)))
+        add_broad_lines(spectra, channels, drawn[0, :, 0], 0.0, drawn[0, :, 2], self.settings.agn.profile)
+        for line in drawn[1:]:
+            add_lines(spectra, channels.edges_kms, line)
+        return spectra
 
 
-def _log_uniform(limits: list[float], uniform: np.ndarray) -> np.ndarray:
-    return limits[0] * np.exp(math.log(limits[1] / limits[0]) * uniform)
+def _by_redshift(cells: Cells) -> Iterator[tuple[float, np.ndarray]]:
+    for z in np.unique(cells.coords["z"]).tolist():
+        yield z, np.flatnonzero(cells.coords["z"] == z)
+
+
+def _between(limits: list[float], uniform: np.ndarray) -> np.ndarray:
+    return limits[0] + (limits[1] - limits[0]) * uniform

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from farm.cosmology import Cosmology
-from farm.spectra.settings import Agn, Host
+from farm.spectra.settings import Agn, Host, Virial
 
 Values = np.ndarray | float
 
@@ -25,7 +25,7 @@ def broad_luminosity(log_mbh: Values, eddington_ratio: Values, agn: Agn) -> Valu
     return agn.halpha_at_1e44 * (l5100 / 1e44) ** agn.halpha_slope
 
 
-def virial_log_mbh(luminosity: Values, fwhm_kms: Values, agn: Agn) -> np.ndarray:
+def virial_log_mbh(luminosity: Values, fwhm_kms: Values, agn: Virial) -> np.ndarray:
     """Eq. 4 (Reines et al. 2013), log M_BH = 6.6 + 0.47 log(L_Hα / 1e42) + 2.06 log(FWHM / 1000)."""
     return (
         agn.virial_log_mass

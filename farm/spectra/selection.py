@@ -1,13 +1,13 @@
 """From a campaign's measurements to detection probabilities: Ziparo et al. (2026), §2.3."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from farm.job import DONE, FAILED, PENDING, Arrays, Cube, Results, described
-from farm.spectra.detection import MEASUREMENTS, judge
-from farm.spectra.settings import Rule, Selection
+from farm.spectra.settings import Selection
 
 INSIDE, BELOW_GRID, ABOVE_GRID = 0, -1, 1
 _WHERE = {INSIDE: "in the grid", BELOW_GRID: "below the grid", ABOVE_GRID: "above the grid"}
@@ -30,9 +30,8 @@ LONG_NAMES = {
 }
 
 
-def selection_dataset(results: Results, grid: Cube, controls: Cube, settings: Selection) -> xr.Dataset:
-    """The `selection` group. Probabilities are NaN where no spectrum has been measured."""
-    counts, control = count(results, grid, settings), count(results, controls, settings)
+def selection_dataset(grid: Cube, counts: Arrays, control: Arrays, settings: Selection) -> xr.Dataset:
+    """The `selection` group, from each cube's `count`. Probabilities are NaN where nothing has run."""
     coords = {
         axis.name: described(axis.name, axis.values, axis.units, axis.long_name) for axis in grid.axes[:-1]
     }
@@ -52,16 +51,18 @@ def selection_dataset(results: Results, grid: Cube, controls: Cube, settings: Se
         name: described(tuple(coords)[: array.ndim], array, units.get(name, "1"), LONG_NAMES[name])
         for name, array in values.items()
     }
-    return xr.Dataset(variables, coords, attrs=settings.model_dump())
+    return xr.Dataset(variables, coords, attrs=settings.model_dump(exclude_none=True))
 
 
-def count(results: Results, cube: Cube, rule: Rule) -> Arrays:
+def count(
+    results: Results, cube: Cube, measurements: Sequence[str], judge: Callable[[Arrays], np.ndarray]
+) -> Arrays:
     """Tally each grid point's realizations, which are the cube's last axis."""
     names = ("n_detected", "n_done", "n_failed", "n_pending")
     counts = {name: np.zeros(cube.shape[:-1], np.int32) for name in names}
-    for tile in results.tiles(*MEASUREMENTS, cube=cube.name):
+    for tile in results.tiles(*measurements, cube=cube.name):
         status = tile.values["status"]
-        detected = judge(tile.values, rule).detected & (status == DONE)
+        detected = judge(tile.values) & (status == DONE)
         for name, found in zip(
             names, (detected, status == DONE, status == FAILED, status == PENDING), strict=True
         ):
@@ -125,10 +126,10 @@ def _crossing(log_mbh: np.ndarray, excess: np.ndarray) -> tuple[float, int]:
 
 
 def headlines(selection: xr.Dataset) -> list[dict[str, Any]]:
-    """For each depth at the first, middle and last redshift: pooled rates, and the middle of the boundary."""
+    """For each redshift and depth: pooled rates, and the middle of the boundary."""
     rows = []
     middle = selection.sizes["log_mstar"] // 2
-    for z in spread(selection.sizes["z"], 3):
+    for z in range(selection.sizes["z"]):
         for noise in range(selection.sizes["noise"]):
             panel = {name: array.values[z, noise] for name, array in selection.data_vars.items()}
             rows.append(

@@ -22,6 +22,10 @@ SATURATION = 0.02
 #: Detection gets easier (+1) or harder (−1) as each mass grows.
 _TREND = {"log_mbh": 1, "log_mstar": -1}
 _EDGE_TOLERANCE = 1e-6
+PAPERS_NOTE = (
+    'the selection function is that of preset = "ziparo", the paper\'s idealised experiment, which finds '
+    "more broad lines than fit-spectrum does in real spectra"
+)
 
 
 class SelectionFunction:
@@ -42,6 +46,11 @@ class SelectionFunction:
     @classmethod
     def open(cls, path: str | PathLike[str]) -> SelectionFunction:
         return cls(path)
+
+    @property
+    def note(self) -> str | None:
+        """A caution, if this was made by the experiment of Ziparo et al., which alone has a width rule."""
+        return PAPERS_NOTE if "width_ratio" in self.dataset.attrs else None
 
     def __repr__(self) -> str:
         return f"SelectionFunction({', '.join(f'{name} {self._span(name)}' for name in AXES)})"

@@ -1,162 +1,235 @@
+import json
 import math
 
 import numpy as np
 import pytest
 
 from farm import InputError, fit_spectrum
-from farm.spectra.detection import judge
-from tests.command import farm_command, farm_json, refusal
-from tests.spectra.observed import LINE, C, fit, observe, pulls, star_forming
-from tests.spectra.reference import VELOCITY, make_job, random_cells
-
-G395H = ("--flux-unit", "1e-20 erg/s/cm2/Angstrom")
-
-
-@pytest.mark.parametrize("count", [12, pytest.param(200, marks=pytest.mark.validate)])
-def test_a_broad_line_is_measured_with_honest_errors(count):
-    found = pulls(count)
-    assert np.abs(found.mean(axis=0)).max() < 3 / math.sqrt(count)
-    assert np.abs(found.std(axis=0) - 1).max() < 3 / math.sqrt(2 * count)
+from tests.command import farm_command, refusal
+from tests.spectra.campaigns import random_cells
+from tests.spectra.observed import C, Galaxy
+from tests.spectra.ziparo.reference import make_job
+from validation.line_masses import KINDS, coverage
 
 
 @pytest.mark.parametrize(
-    ("sigma", "nii", "channel", "power"),
-    [(40, 0, 48, 2700), (300, 1.5, 48, 2700), (90, 0.5, 130, 1000), (60, 0.3, 1000, 136)],
+    ("count", "slack"), [(12, 0.35), pytest.param(300, 0.05, marks=pytest.mark.validate)]
 )
-def test_a_bright_star_forming_galaxy_is_not_broad(sigma, nii, channel, power):
-    arrays = observe(*star_forming(20_000, sigma, nii, shift=120), channel=channel, power=power)
-    found = fit(arrays, resolving_power=None, sigma_host=max(sigma, 212))
-    assert not found.detected and found.log_mbh is None and found.flags == []
-    assert found.resolving_power == pytest.approx(power, rel=0.06)
-    assert found.noise == pytest.approx(1e-20 * math.sqrt(channel / 40), rel=0.1, abs=0)
+@pytest.mark.parametrize("kind", KINDS)
+def test_masses_cover_their_truth(kind, count, slack):
+    row = coverage(kind, count)
+    assert row["covered"] == pytest.approx(0.68, abs=slack)
+    assert abs(row["median error"]) < 0.07 and row["shape found"] > 0.85 - slack
 
 
-@pytest.mark.parametrize("sigma", [10, 80])
-def test_a_narrow_line_thousands_of_times_the_noise_is_not_broad(sigma):
-    narrow = star_forming(2e6, sigma, shift=37)
-    assert not fit(observe(*narrow)).detected
-    assert fit(observe(*narrow, (3000, 0, 900))).broad_sigma_kms[1] == pytest.approx(900, rel=0.1)
+def test_the_whole_unabsorbed_profile_is_measured():
+    galaxy = Galaxy(absorber=(1.5, -300, 120)).with_snr(200, 3000)
+    for profile in ("best", "gaussian"):
+        found = galaxy.fit(profile=profile)
+        assert found.profile == "gaussian" and found.flags == []
+        assert found.broad_fwhm_kms[1] == pytest.approx(3000, rel=0.02)
+        assert found.broad_flux[1] == pytest.approx(
+            galaxy.broad[0] * 1e-20 * 6564.61 * 6.5 / C, rel=0.02, abs=0
+        )
+        assert list(found.absorption.values()) == pytest.approx([-300, 120, 1.5], rel=0.25)
 
 
-def test_a_point_source_sharper_than_the_tabulated_resolution_keeps_its_broad_line():
-    arrays = observe(*star_forming(1700, 40), (840, 0, 850), channel=130, power=1700)
-    nominal, true = (fit(arrays, resolving_power=power) for power in (1000, 1700))
-    assert nominal.detected and nominal.flags == []
-    assert nominal.broad_flux == pytest.approx(true.broad_flux, rel=0.02, abs=0)
-    assert nominal.resolving_power == pytest.approx(C / 2.35482 / math.hypot(40, 75), rel=0.05)
-    assert "too sharp for 1000" in nominal.origins["resolving_power"]
-    assert not fit(observe(*star_forming(50_000, 10), power=4500)).detected
+def test_two_gaussians_give_the_width_of_their_sum():
+    core, wings = Galaxy().with_snr(150, 1500), Galaxy(0, continuum=0).with_snr(100, 6000, 400)
+    velocity = np.arange(-5000.0, 5000)
+    total = sum(f / w * 2 ** -((2 * (velocity - v) / w) ** 2) for f, v, w in (core.broad, wings.broad))
+    found = core.fit(core.observed() + wings.noiseless())
+    assert found.profile == "2 gaussians"
+    assert found.broad_fwhm_kms[1] == pytest.approx(np.sum(total > total.max() / 2), rel=0.04)
 
 
-@pytest.mark.parametrize(("channel", "height"), [(256, 12), (243, 40)])
-def test_a_cosmic_ray_beside_a_narrow_line_is_no_black_hole(channel, height):
-    wave, flux, error = observe(*star_forming(3000, 70))
-    flux[channel] += height
-    found = fit((wave, flux, error))
-    assert not found.detected and found.flags == ["spike_masked"]
-    assert (found.masked_channels, found.resolving_power) == (1, 2700)
+def test_exponential_wings_are_named_and_doubt_widens_the_errors():
+    galaxy = Galaxy(exponential=True).with_snr(100, 2000)
+    best, single = galaxy.fit(), galaxy.fit(profile="gaussian")
+    assert best.profile == "exponential" and "far lower" in str(best) and "electron" not in str(single)
+    assert best.broad_fwhm_fit_kms == single.broad_fwhm_fit_kms > 1.4 * best.broad_fwhm_kms[1]
+    faint = Galaxy().with_snr(16, 3000)
+    fluxes = [faint.observed(seed) for seed in range(8)]
+    doubtful = min(fluxes, key=lambda flux: max(faint.fit(flux).profile_weights.values(), default=1))
+    best, single = (faint.fit(doubtful, profile=profile) for profile in ("best", "gaussian"))
+    assert np.ptp(best.log_mbh) > 1.3 * np.ptp(single.log_mbh)
 
 
-def test_a_line_that_is_broad_as_a_whole_fires_the_width_rule():
-    arrays = observe((2000, 0, 600))
-    found = fit(arrays)
-    assert found.rule == ["width"] and found.broad_sigma_kms[1] == pytest.approx(600, rel=0.06)
-    assert not fit(arrays, sigma_host=350).detected
-    assert not fit(arrays, overrides={"selection.min_fwhm_kms": 2000}).detected
+@pytest.mark.parametrize(
+    ("name", "norm", "slope"), [("reines15", 6.6, 0.47), ("reines13", 6.57, 0.47), ("greene05", 6.3, 0.55)]
+)
+def test_calibrations_go_by_name(name, norm, slope):
+    found = Galaxy().with_snr(80, 2500).fit(calibration=name)
+    luminosity, fwhm = found.broad_luminosity[1] / 1e42, found.broad_fwhm_kms[1] / 1e3
+    assert found.log_mbh[1] == pytest.approx(
+        norm + slope * math.log10(luminosity) + 2.06 * math.log10(fwhm), abs=0.003
+    )
 
 
-def test_central_absorption_does_not_hide_a_broad_line():
-    found = fit(observe((15_000, 0, 1200), (1500, 60, 80), (-900, -200, 70)))
-    assert found.delta_bic > 100 and found.broad_sigma_kms[1] == pytest.approx(1200, rel=0.1)
-    assert "poor_fit" in found.flags
+def test_an_outflow_is_told_from_a_broad_line_by_the_forbidden_lines():
+    wind = (0.4, -100, 1200)
+    shown, untested = Galaxy(3e4, outflow=wind).fit(), Galaxy(3e4, nii=0, outflow=wind, z=4).fit()
+    assert (shown.verdict, shown.detected, shown.log_mbh, shown.flags) == ("outflow", False, None, [])
+    assert shown.outflow_fwhm_kms == pytest.approx(1200, rel=0.1)
+    assert (untested.verdict, untested.outflow_fwhm_kms, untested.flags) == (
+        "outflow",
+        None,
+        ["outflow_untested"],
+    )
+    assert Galaxy(3e4, nii=1, outflow=(1, -100, 1200), z=4).fit().outflow_fwhm_kms == pytest.approx(
+        1200, rel=0.1
+    )
+    assert Galaxy(3e4, broad=(1.2e4, -100, 1200)).fit().verdict == "broad"
+    assert Galaxy(3e4, nii=0, outflow=wind, z=4).fit(preset="harikane").rule == ["snr"]
+
+
+@pytest.mark.parametrize("z", [4, 5.5])
+def test_a_broad_line_is_found_beneath_an_outflow(z):
+    found = Galaxy(6e4, outflow=(0.4, -100, 600), z=z).with_snr(25, 4000).fit(profile="gaussian")
+    assert found.detected
+    # Without [O III], nothing tells the outflow from the broad line's core.
+    assert "outflow_untested" in found.flags if z == 4 else abs(found.broad_fwhm_kms[1] - 4000) < 600
+
+
+def test_the_rule_acts_on_the_searchs_own_line():
+    galaxy = Galaxy().with_snr(60, 850)
+    found = galaxy.fit()
+    assert (found.verdict, found.log_mbh, found.flags) == ("narrow", None, ["fwhm_under_1000"])
+    assert found.broad_fwhm_fit_kms == pytest.approx(850, rel=0.07) and galaxy.fit(preset="taylor").detected
+    faint = Galaxy().with_snr(20, 2500)
+    assert faint.fit().broad_luminosity_fit > 2e42 and faint.fit(preset="matthee").detected
+    assert not faint.fit(preset="matthee", overrides={"selection.min_luminosity": 2e43}).detected
+
+
+@pytest.mark.parametrize("flux", [2e5, 2e8])
+def test_a_very_bright_narrow_line_neither_makes_nor_hides_a_broad_one(flux):
+    assert not Galaxy(flux, sharpness=1.7).fit().detected
+    found = Galaxy(flux, broad=(0.15 * flux, 0, 3000)).fit(profile="gaussian")
+    assert found.broad_fwhm_kms[1] == pytest.approx(3000, rel=0.15)
+
+
+def test_spikes_neither_make_nor_hide_a_broad_line():
+    for galaxy in (Galaxy(), Galaxy().with_snr(30, 2500)):
+        flux = galaxy.observed()
+        flux[galaxy.channel(2600) :][:2] += 60
+        found = galaxy.fit(flux, profile="gaussian")
+        assert found.detected == bool(galaxy.broad[0]) and found.flags == ["spike_masked"]
+    assert found.broad_fwhm_kms[1] == pytest.approx(2500, rel=0.15) and found.masked_channels == 4
+    flux = Galaxy().observed()
+    flux[galaxy.channel(-1000) :][:3] += 8
+    assert "rests_on_spike" in Galaxy().fit(flux).flags
+
+
+def test_a_fit_at_its_limits_gives_no_mass():
+    found = Galaxy().with_snr(100, 6000).fit(overrides={"fit.max_sigma_kms": 2000})
+    assert not found.detected and found.log_mbh is None and "ran_to_limit" in found.flags
 
 
 def test_doubts_are_flagged():
-    assert fit(observe()).flags == ["no_line"]
-    assert "centre_at_limit" in fit(observe((3000, -560, 60))).flags
-    assert fit(observe((5000, 0, 50), (2000, 0, 250))).flags == ["fwhm_under_1000"]
+    assert Galaxy(0).fit().flags == ["no_line"]
+    assert "centre_at_limit" in Galaxy(shift=-580).fit().flags
+    assert Galaxy().fit(Galaxy(3e4).observed(scale=4)).flags == ["errors_mismatched"]
+    galaxy = Galaxy().with_snr(50, 2000)
+    short = galaxy.table()[galaxy.channel(-4500) : galaxy.channel(4500)]
+    assert fit_spectrum(short, 5.5).flags == ["outflow_untested", "noise_unmeasured"]
 
 
-def test_it_judges_mocks_as_the_campaign_does():
-    job, cells = make_job(), random_cells(16, seed=1, log_mstar=10)
-    measured = job.compute(cells)
-    verdicts = []
-    for index in range(len(cells)):
-        curves = job.spectrograph.curves(cells[index : index + 1])
-        arrays = (LINE * (1 + VELOCITY / C), curves.flux * 1e20, curves.error * 1e20)
-        found = fit(arrays, sigma_host=measured["sigma_dyn_kms"][index])
-        assert found.noise == pytest.approx(cells.coords["noise"][index], rel=1e-6, abs=0)
-        verdicts.append(found.detected)
-    assert 0 < sum(verdicts) < len(cells)
-    assert verdicts == judge(measured, job.settings.selection).detected.tolist()
+def test_the_noise_is_the_true_one_in_a_40_kms_channel():
+    found = Galaxy().fit(Galaxy().observed(0, 1.16, 0.25))
+    assert found.noise == pytest.approx(1.16e-20 * math.sqrt(1.5 * 126 / 40), rel=0.1, abs=0)
 
 
-@pytest.mark.parametrize("rows_left_out", [False, True])
-@pytest.mark.parametrize(
-    ("hole", "message"),
-    [((-400, 300), "in a gap"), ((600, 4000), "in a gap"), ((900, 20_000), "off the end")],
-)
-def test_a_line_without_data_is_refused(hole, message, rows_left_out):
-    wave, flux, error = observe((3000, 0, 900))
-    inside = np.digitize(C * (wave / LINE - 1), hole) == 1
-    flux[inside] = np.nan
-    keep = ~inside if rows_left_out else slice(None)
+def test_the_resolving_power_comes_from_the_best_source(tmp_path):
+    galaxy = Galaxy(3e5, disperser="PRISM", sharpness=1)
+    table = galaxy.table()
+    assert not galaxy.fit().detected and 207 < galaxy.fit().resolving_power < 355
+    assert galaxy.fit(resolving_power=222).resolving_power == 222
+    table.meta.clear()
+    assert "assumed" in fit_spectrum(table, 5.5).origins["resolving_power"]
+    table.write(tmp_path / "x_prism.ecsv")
+    for source, options in ((table, {"disperser": "prism"}), (tmp_path / "x_prism.ecsv", {})):
+        assert fit_spectrum(source, 5.5, **options).resolving_power == galaxy.fit().resolving_power
+    table["R"] = 210.0
+    assert fit_spectrum(table, 5.5).resolving_power == 210
+
+
+@pytest.mark.parametrize("how", ["masked", "left out", "shallow"])
+@pytest.mark.parametrize("hole", [(-400, 300), (600, 4000), (900, 1e5)])
+def test_a_line_without_data_is_refused(hole, how):
+    galaxy = Galaxy().with_snr(30, 2000)
+    table, inside = galaxy.table(), slice(*map(galaxy.channel, hole))
+    if how == "shallow":
+        inside = slice(inside.start, min(inside.stop, inside.start + 60))
+    table["error"][inside] = 60 if how == "shallow" else np.nan
+    if how == "left out":
+        table.remove_rows(inside)
+    message = "times the usual" if how == "shallow" else "off the end" if hole[1] > 1e4 else "in a gap"
     with pytest.raises(InputError, match=message):
-        fit((wave[keep], flux[keep], error[keep]))
+        fit_spectrum(table, 5.5)
 
 
-def test_scattered_bad_channels_are_masked_and_counted():
-    wave, flux, error = observe((3000, 0, 900), (900, 0, 60))
-    flux[200:300:10] = np.nan
-    found = fit((wave, flux, error))
-    assert found.detected and found.masked_channels == 10
+def test_bad_channels_are_masked_and_counted():
+    galaxy = Galaxy().with_snr(30, 2000)
+    table, at = galaxy.table(), galaxy.channel(-6000)
+    table["flux"][at : at + 100 : 10] = np.nan
+    table["flux"][at + 41], table["error"][at + 41] = 0, 0.01
+    found = fit_spectrum(table, 5.5)
+    assert found.detected and found.masked_channels == 11
+
+
+def test_the_preset_ziparo_judges_mocks_much_as_its_campaign_does():
+    job, cells = make_job(), random_cells(30, seed=1, log_mstar=10)
+    measured, verdicts = job.compute(cells), []
+    for at in range(len(cells)):
+        options = {
+            "sigma_host": measured["sigma_dyn_kms"][at],
+            "resolving_power": 2700,
+            "profile": "gaussian",
+        }
+        arrays = job.spectrograph.spectrum(cells[at : at + 1])
+        verdicts.append(
+            fit_spectrum(arrays, 5, preset="ziparo", wave_unit="A", flux_unit="flam", **options).detected
+        )
+    assert 0 < sum(verdicts) < len(cells) and np.mean(verdicts == job.detected(measured)) > 0.95
+
+
+def test_its_width_rule_finds_a_line_that_is_broad_as_a_whole():
+    galaxy = Galaxy(0).with_snr(40, 1400)
+    found = galaxy.fit(preset="ziparo", profile="gaussian")
+    assert found.rule == ["width"] and found.broad_fwhm_kms[1] == pytest.approx(1400, rel=0.08)
+    assert not galaxy.fit(preset="ziparo", sigma_host=350).detected
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"sigma_host": -3}, "sigma_host"),
+        ({"sigma_host": 80}, "--sigma-host.*ziparo"),
+        ({"overrides": {"selection.width_ratio": 3}}, "width_ratio.*ziparo"),
         ({"resolving_power": 0}, "resolving_power"),
         ({"resolving_power": 12}, "no room for a broad line"),
         ({"resolving_power": "absent.fits"}, "does not exist"),
+        ({"resolving_power": 900, "disperser": "G395M"}, "only one"),
+        ({"profile": "lorentzian"}, "'best' or 'gaussian'"),
+        ({"calibration": "mine"}, "reines13"),
         ({"overrides": {"delta_bic": 6}}, "did you mean selection.delta_bic"),
+        ({"overrides": {"agn.halpha_slope": 1}}, "unknown key agn.halpha_slope"),
         ({"flux_unit": "erg/s/cm2/A"}, "--flux-unit with its scale"),
         ({"wave_unit": "nm"}, "off the end"),
     ],
 )
 def test_bad_options_are_named(options, message):
     with pytest.raises(InputError, match=message):
-        fit(observe(), **options)
+        Galaxy().fit(**options)
 
 
 def test_the_command_prints_and_draws(tmp_path):
-    path, figure = tmp_path / r"$\bad{$ name.txt", tmp_path / "fit.png"
-    np.savetxt(path, np.transpose(observe((3000, 0, 900), (900, 0, 60))), header="wave_A flux err")
-    done = farm_command("fit-spectrum", path, "--z", 5, *G395H, "--resolving-power", 2700, "--figure", figure)
-    assert (
-        "is detected, by delta_bic" in done.stdout and "2700, as given" in done.stdout and done.stderr == ""
-    )
+    path, figure = tmp_path / r"$\bad{$ name.ecsv", tmp_path / "fit.png"
+    Galaxy().with_snr(40, 2000).table().write(path)
+    done = farm_command("fit-spectrum", path, "--z", 5.5, "--figure", figure)
+    assert done.stdout.startswith("Broad Hα is detected") and "G395M" in done.stdout and done.stderr == ""
     assert figure.read_bytes().startswith(b"\x89PNG")
-    assert "cannot write" in refusal("fit-spectrum", path, "--z", 5, "--figure", tmp_path / "no" / "fit.png")
-
-
-def test_gn_68797_is_broad_in_both_gratings(reference_data):
-    folder = reference_data / "spectra"
-    medium = farm_json("fit-spectrum", next(folder.glob("jades-gdn198-*.spec.fits")), "--z", 5.0398)
-    assert medium["detected"] and 1200 < medium["broad_sigma_kms"][1] < 1550
-    assert medium["broad_flux"][1] == pytest.approx(2.0e-16, rel=0.05, abs=0)
-    high = fit_spectrum(
-        folder / "g395h_jades_gn_68797_broad.csv",
-        5.0398,
-        resolving_power=folder / "jwst_nirspec_g395h_disp.fits",
+    printed = json.loads(
+        farm_command("fit-spectrum", path, "--z", 5.5, "--profile", "gaussian", "--json").stdout
     )
-    assert high.detected and high.broad_sigma_kms[1] == pytest.approx(1300, rel=0.05)
-
-
-def test_gn_58441_is_not_broad_and_a_line_in_the_detector_gap_is_refused(reference_data):
-    folder = reference_data / "spectra"
-    narrow = fit_spectrum(folder / "g395h_jades_gn_58441_narrow.csv", 5.9688, resolving_power=2700)
-    assert not narrow.detected and narrow.delta_bic < 0
-    assert narrow.sigma_single_kms == pytest.approx(66, abs=5)
-    with pytest.raises(InputError, match="falls in a gap"):
-        fit_spectrum(next(folder.glob("jades_009422_*")), 5.943)
+    assert (printed["verdict"], printed["rule"], len(printed["log_mbh"])) == ("broad", ["delta_bic"], 3)
+    assert "cannot write" in refusal("fit-spectrum", path, "--z", 5, "--figure", tmp_path / "no" / "fit.png")

@@ -1,156 +1,137 @@
-import math
-import subprocess
-import sys
-import tomllib
-from pathlib import Path
+import json
 
 import numpy as np
 import pytest
-from scipy import stats
+import xarray as xr
+from astropy.table import Table
 
+import farm
 from farm.errors import InputError
-from farm.settings import validate
-from farm.spectra.detection import judge
-from farm.spectra.job import BroadLineJob
-from farm.spectra.settings import Rule
+from farm.spectra.rule import VERDICTS, judge
 from farm.testing import check_job
-from tests.spectra.reference import INSTRUMENT, gaussians, job_file, make_job, random_cells
+from tests.spectra.campaigns import job_file, make_job, random_cells
+from tests.spectra.observed import Galaxy
+from validation.line_search import searched
 
-#: p_detect at z = 5 from an independent prototype, to 0.01: log M★ = 8, 10, 11, 12 deep, then shallow.
-PROTOTYPE = {
-    6.0: [0.20, 0.13, 0.02, 0.00, 0.01, 0.01, 0.00, 0.00],
-    6.5: [0.65, 0.61, 0.40, 0.00, 0.20, 0.15, 0.07, 0.00],
-    7.0: [0.99, 0.99, 0.94, 0.04, 0.62, 0.59, 0.52, 0.01],
-    7.5: [1.00, 1.00, 1.00, 0.73, 0.97, 0.97, 0.94, 0.35],
-}
-
-
-@pytest.fixture(scope="module")
-def job():
-    return make_job()
+G395M = {"instrument": {"disperser": "G395M"}}
+UNTIDY = {"host": {"nii_ratio": [0, 0.5], "outflow_fraction": 0.5}, "agn": {"profile": "exponential"}}
 
 
 def test_the_contract(tmp_path):
-    check_job(job_file(), tmp_path)
+    check_job(job_file(**G395M, **UNTIDY, grid={"log_mstar": [9], "noise": [1e-20]}), tmp_path)
 
 
-@pytest.mark.parametrize("name", ["quickstart_spectra", "ziparo", "survey"])
-def test_the_shipped_job_files_are_valid(name):
-    text = (Path(__file__).parents[2] / "jobs" / f"{name}.toml").read_text(encoding="utf-8")
-    assert BroadLineJob(validate(BroadLineJob.Settings, tomllib.loads(text))).prepared["area_cm2"].min() > 0
-
-
-@pytest.mark.parametrize("log_mbh", PROTOTYPE)
-def test_detection_rates_match_the_prototype(job, log_mbh):
-    points = [{"noise": noise, "log_mstar": host} for noise in (6e-21, 2.4e-20) for host in (8, 10, 11, 12)]
-    measured = (
-        job.compute(random_cells(10_000, i, log_mbh=log_mbh, **point)) for i, point in enumerate(points)
-    )
-    rates = [judge(values, Rule()).detected.mean() for values in measured]
-    np.testing.assert_allclose(rates, PROTOTYPE[log_mbh], atol=0.03)
-
-
-def test_false_positives_are_rare_unless_the_width_rule_may_fit_noise(job):
-    controls = job.compute(random_cells(30_000, log_mbh=None))
-    assert judge(controls, Rule()).detected.mean() < 0.005
-    assert judge(controls, Rule(width_delta_chi2=0)).detected.mean() > 0.03
-
-
-def test_a_spectrum_is_the_papers_equations():
-    job = make_job(host={"sfr": [10, 10]}, agn={"eddington_ratio": [0.5, 0.5]})
-    cell = random_cells(1, noise=1e-23, log_mstar=10, log_mbh=7.5)
-    measured = {name: values[0] for name, values in job.compute(cell).items()}
-    luminosity = 5e42 * (0.1 * 0.5 * 1.26e38 * 10**7.5 / 1e44) ** 1.157
-    fwhm = 1000 * 10 ** ((7.5 - 6.6 - 0.47 * math.log10(luminosity / 1e42)) / 2.06)
-    sigma_dyn = math.sqrt(4.300917e-6 * 1e10 / (8.06 * 1.02 * 10 ** (-0.070 + 0.231)))
-    area_cm2 = 4 * math.pi * (47_677.76 * 3.085678e24) ** 2  # Planck18 at z = 5
-    expected = 0
-    for line_luminosity, sigma in ((1.86e42, sigma_dyn), (luminosity, fwhm / 2.35482)):
-        observed = math.hypot(sigma, INSTRUMENT)
-        sigma_angstrom = 6563 * 6 * observed / 299_792.458
-        expected += gaussians(
-            line_luminosity / area_cm2 / (math.sqrt(2 * math.pi) * sigma_angstrom), 0, observed
+@pytest.mark.parametrize("count", [25, pytest.param(300, marks=pytest.mark.validate)])
+@pytest.mark.parametrize("changes", [{}, G395M | UNTIDY, {"instrument": {"disperser": "prism"}}])
+def test_a_mock_in_a_file_gets_the_campaigns_verdict(tmp_path, changes, count):
+    job, cells = make_job(**changes), random_cells(count)
+    measured, instrument = job.compute(cells), job.settings.instrument
+    options = {"disperser": instrument.disperser} if instrument.disperser else {"resolving_power": 2700}
+    fits, path = [], tmp_path / "mock.csv"
+    for at in range(count):
+        Table(job.spectrograph.spectrum(cells[at : at + 1]), names=["wave", "flux", "error"]).write(
+            path, overwrite=True
         )
-    residual = (job.spectrograph.curves(cell).flux - expected) / 1e-23
-    assert residual.std() == pytest.approx(1, abs=0.15)
-    assert measured["sigma_dyn_kms"] == pytest.approx(60, abs=0.3)
-    for kind in ("true", "fit"):
-        assert measured[f"broad_fwhm_{kind}_kms"] == pytest.approx(fwhm, rel=1e-3)
-        assert measured[f"broad_luminosity_{kind}"] == pytest.approx(luminosity, rel=1e-3)
+        fits.append(
+            farm.fit_spectrum(path, 5, wave_unit="A", flux_unit="flam", profile="gaussian", **options)
+        )
+    ours = [VERDICTS[code] for code in judge(measured, job.settings.selection).code]
+    assert 0 < ours.count("broad") < count
+    assert np.mean([fit.verdict == verdict for fit, verdict in zip(fits, ours, strict=True)]) >= 0.99
+    assert np.median([fit.noise for fit in fits] / cells.coords["noise"]) == pytest.approx(1, abs=0.1)
 
 
-def test_sources_follow_their_distributions(job):
-    cells = random_cells(5000)
-    drawn = job.spectrograph.sources(cells)
-    normal = make_job(agn={"eddington_distribution": "log-normal"}).spectrograph.sources(cells)
-    assert stats.kstest(np.log10(drawn["sfr"]), stats.uniform(-1, math.log10(2000)).cdf).pvalue > 1e-3
-    assert stats.kstest(np.log10(drawn["eddington_ratio"]), stats.uniform(-1, 1).cdf).pvalue > 1e-3
-    assert stats.kstest(np.log10(normal["eddington_ratio"]), stats.norm(-1, 0.4).cdf).pvalue > 1e-3
+def test_its_rate_is_that_of_independent_spectra_of_the_same_kind():
+    host = {"sfr": [8, 8], "oiii_ratio": 1.5}
+    job = make_job(**G395M, host=host, agn={"eddington_ratio": [0.3, 0.3]}, grid={"z": [5.5]})
+    measured = job.compute(random_cells(600, z=5.5, noise=1.2e-20, log_mstar=10, log_mbh=6.95))
+    unit = (
+        Galaxy().fit().backdrop.luminosity_per_flux * 1.2 * np.sqrt(40 / 126)
+    )  # G395M's channels are 126 km/s
+    broad = (measured["broad_luminosity_true"][0] / unit, 0, measured["broad_fwhm_true_kms"][0])
+    galaxy = Galaxy(8 * 1.86e41 / unit, measured["sigma_dyn_kms"][0], nii=0, broad=broad, continuum=0)
+    theirs = job.detected(searched(lambda rng: (galaxy, galaxy.observed(rng)), 600)[1]).mean()
+    assert 0.2 < theirs < 0.9 and job.detected(measured).mean() == pytest.approx(theirs, abs=0.08)
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {},
-        {"instrument": {"resolving_power": 100, "channel_kms": 1300, "window_kms": 30_000}},
-        {"instrument": {"resolving_power": 1000, "channel_kms": 290, "window_kms": 2100}},
-        {"instrument": {"resolving_power": 10_000, "channel_kms": 5}, "fit": {"max_offset_kms": 0}},
-    ],
-)
-def test_any_instrument_finds_heavy_black_holes_whatever_the_batch(changes):
-    job, cells = make_job(**changes), random_cells(600, log_mbh=9, log_mstar=9)
-    whole, order = job.compute(cells), np.random.default_rng(0).permutation(600)
-    assert judge(whole, Rule()).detected.all()
-    fwhm = np.where(whole["delta_bic"] > 10, whole["broad_fwhm_fit_kms"], 2.35482 * whole["sigma_single_kms"])
-    assert np.median(fwhm / whole["broad_fwhm_true_kms"]) == pytest.approx(1, abs=0.01)
-    for which in (order, order[:1], slice(3, 400, 7)):
+@pytest.mark.parametrize("changes", [{}, G395M, {"instrument": {"disperser": "G395H"}}])
+def test_heavy_black_holes_are_measured_whatever_the_batch(changes):
+    job = make_job(**changes, grid={"z": [4, 6]})
+    cells = random_cells(400, log_mbh=9, log_mstar=9)
+    cells.coords["z"][:] = np.tile([4.0, 6.0], 200)
+    whole, order = job.compute(cells), np.random.default_rng(0).permutation(400)
+    assert job.detected(whole).all()
+    for name in ("broad_fwhm_{}_kms", "broad_luminosity_{}"):
+        assert np.median(whole[name.format("fit")] / whole[name.format("true")]) == pytest.approx(
+            1, abs=0.005
+        )
+    for which in (order[:200], order[:1]):
         for name, values in job.compute(cells[which]).items():
             np.testing.assert_array_equal(values, whole[name][which])
 
 
-@pytest.mark.parametrize("log_mbh", [None, 12])
-def test_rounding_neither_makes_nor_hides_a_line_at_the_limit_of_brightness(log_mbh):
-    job = make_job(grid={"noise": [1e-24]}, host={"sfr": [200, 200]})
-    measured = job.compute(random_cells(2000, noise=1e-24, log_mbh=log_mbh))
-    assert all(np.isfinite(values).all() for values in measured.values())
-    assert judge(measured, Rule()).detected.mean() == pytest.approx(1 if log_mbh else 0, abs=0.002)
+def test_outflows_are_drawn_and_seen_for_what_they_are():
+    job = make_job(**G395M, host={"sfr": [100, 100], "outflow_fraction": 0.5, "outflow_fwhm_kms": 900})
+    measured = job.compute(random_cells(600, log_mbh=None, log_mstar=9, noise=6e-21))
+    shown = measured["outflow_fwhm_kms"] > 0
+    assert shown.mean() == pytest.approx(0.5, abs=0.06) and job.detected(measured).mean() < 0.01
+    assert np.median(measured["outflow_fwhm_kms"][shown]) == pytest.approx(900, rel=0.03)
 
 
-def test_the_width_cut_reads_the_model_that_the_data_prefer():
-    measured = {
-        "delta_bic": np.array([50, 50, -9, -9, -9]),
-        "broad_fwhm_fit_kms": np.array([1500, 800, 9000, 300, 9000]),
-        "sigma_single_kms": np.array([40, 900, 300, 600, 600]),
-        "width_delta_chi2": np.array([0, 99, 99, 99, 5]),
-        "sigma_dyn_kms": 60,
+def test_reduce_switches_among_the_published_rules(tmp_path):
+    grid = {"log_mstar": [9], "noise": [6e-21], "log_mbh": [6.2, 6.6, 7.0]}
+    job = job_file(**G395M, realizations=300, grid=grid)
+    store = farm.run(job, tmp_path / "s.zarr", workers=0, quiet=True).store
+    cube = xr.open_zarr(store).load()
+    sound = (cube.masked_delta_bic > 0) & (cube.at_limit == 0)
+    surveyed = sound & ((cube.outflow_margin > 0) | (cube.outflow_fwhm_kms == 0))
+    harikane = surveyed & (cube.broad_snr > 5) & (cube.broad_fwhm_fit_kms >= 1000)
+    expected = {
+        "taylor": surveyed & (cube.delta_bic > 6) & (cube.broad_snr > 4) & (cube.broad_fwhm_fit_kms >= 700),
+        "matthee": harikane & (cube.broad_luminosity_fit > 2e42),
+        "harikane": harikane,
+        "none": sound & (cube.outflow_margin > 0) & (cube.delta_bic > 10) & (cube.broad_fwhm_fit_kms >= 1000),
     }
-    assert judge(measured, Rule()).detected.tolist() == [True, True, True, True, False]
-    assert judge(measured, Rule(min_fwhm_kms=1000)).detected.tolist() == [True, False, False, True, False]
+    assert len({int(found.sum()) for found in expected.values()}) == 4
+    for preset, found in expected.items():
+        farm.reduce(store, {"preset": preset})
+        selection = farm.SelectionFunction(store)
+        np.testing.assert_allclose(selection.dataset.p_detect, found.mean("realization"))
+        assert selection.dataset.attrs["preset"] == preset and selection.note is None
+        selection.export(tmp_path / f"{preset}.fits")
+    assert farm.run(job | {"preset": "taylor", "realizations": 301}, store, workers=0, quiet=True).ok
+    assert farm.SelectionFunction(store).dataset.attrs["min_fwhm_kms"] == 700
+    assert json.loads(xr.open_zarr(store).attrs["settings"])["instrument"]["disperser"] == "G395M"
+    assert farm.report(store).page.exists()
+
+
+def test_the_papers_selection_says_what_it_is(spectra_store, tmp_path):
+    with pytest.raises(InputError, match="needs a new run"):
+        farm.reduce(spectra_store, {"preset": "taylor"})
+    selection = farm.SelectionFunction(spectra_store)
+    selection.export(tmp_path / "s.fits")
+    assert "ziparo" in selection.note and farm.SelectionFunction(tmp_path / "s.fits").note == selection.note
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"grid": {"log_mstar": [1e10]}}, "grid.log_mstar.*log10"),
-        ({"grid": {"noise": [0.6]}}, "grid.noise.*erg/s"),
-        ({"grid": {"z": [-1]}}, "grid.z"),
-        ({"grid": {"z": [0.01]}}, "raise grid.noise or grid.z"),
-        ({"controls": 10}, "controls"),
-        ({"host": {"sfr": [0, 200]}}, "host.sfr"),
-        ({"agn": {"eddington_ratio": [-1, 0]}}, "not their logarithms"),
-        ({"agn": {"log_eddington_mean": -0.5}}, "log_eddington_mean does nothing"),
-        ({"instrument": {"channel_kms": 0.1}}, "200,001 channels"),
-        ({"instrument": {"channel_kms": 400}}, "wider than the instrument"),
-        ({"fit": {"max_sigma_kms": 10}}, "raise fit.max_sigma_kms"),
-        ({"fit": {"max_offset_kms": 9000}}, "lower fit.max_offset_kms"),
+        ({"selection": {"width_ratio": 2}}, 'selection.width_ratio is the width rule of preset = "ziparo"'),
+        ({"selection": {"width_delta_chi2": 0}}, "selection.width_delta_chi2"),
+        ({"preset": "ziparo", "selection": {"min_snr": 5}}, "selection.min_snr"),
+        ({"preset": "ziparo", **G395M}, "have no disperser"),
+        ({"preset": "ziparo", "host": {"outflow_fraction": 1}}, "have no outflow_fraction"),
+        ({"preset": "tailor"}, "choose taylor"),
+        ({**G395M, "grid": {"z": [5, 8]}}, "G395M covers Hα from z = 3.42 to 6.9.*has 8"),
+        (
+            {"instrument": {"disperser": "G395M", "resolving_power": 900}},
+            "the disperser sets resolving_power",
+        ),
+        ({"instrument": {"disperser": "G999M"}}, "G395M"),
+        ({"host": {"oiii_ratio": 1}}, "needs an instrument.disperser"),
+        ({"host": {"outflow_share": 0.2}}, "outflow_share does nothing"),
     ],
 )
-def test_unphysical_settings_are_refused(changes, message):
+def test_settings_that_cannot_apply_are_refused_by_name(changes, message):
     with pytest.raises(InputError, match=message):
-        make_job(**changes).prepare()
-
-
-def test_workers_import_nothing_heavy():
-    heavy = {"astropy", "xarray", "matplotlib", "lmfit"}
-    code = f"import sys, farm.spectra.job; print(*{heavy} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+        make_job(**changes)

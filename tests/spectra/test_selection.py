@@ -23,6 +23,9 @@ class Interrupted:
     def __init__(self, store):
         self.store = store
 
+    def dataset(self):
+        return self.store.dataset()
+
     def tiles(self, *variables, cube=""):
         whole = self.store.dataset(cube).load()
         status = np.full(whole.status.shape, DONE)

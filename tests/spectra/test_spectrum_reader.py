@@ -99,7 +99,7 @@ def test_rows_with_no_wavelength_are_named():
     assert spectrum.skipped == ["row 3"]
 
 
-def x1d(path, count=1, unit="Jy"):
+def x1d(path, unit="Jy"):
     quality = np.zeros(21, np.uint32)
     quality[[3, 4]] = 1025, 4  # only the first says DO_NOT_USE
     columns = {
@@ -111,21 +111,74 @@ def x1d(path, count=1, unit="Jy"):
     }
     hdu = fits.table_to_hdu(Table(columns, units={"WAVELENGTH": "um", "FLUX": unit, "FLUX_ERROR": unit}))
     hdu.name = "EXTRACT1D"
-    fits.HDUList([fits.PrimaryHDU(), *(hdu.copy() for _ in range(count))]).writeto(path, overwrite=True)
+    fits.HDUList([fits.PrimaryHDU(), hdu]).writeto(path, overwrite=True)
     return path
 
 
 def test_a_pipeline_file(tmp_path):
     path = tmp_path / "s_x1d.fits"
     assert_clean(read_spectrum(x1d(path), 5), masked=[3])
-    with pytest.raises(InputError, match="holds 3 spectra"):
-        read_spectrum(x1d(path, count=3), 5)
     with pytest.raises(InputError, match="not a flux density"):
         read_spectrum(x1d(path, unit="MJy/sr"), 5)
     for size in (100, 5800):
         path.write_bytes(x1d(path).read_bytes()[:size])
-        with pytest.raises(InputError, match="cannot be read as FITS"):
+        with pytest.raises(InputError, match="not FITS, or is cut short"):
             read_spectrum(path, 5)
+
+
+@pytest.mark.parametrize("name", ["EXTRACT1D", "COMBINE1D"])
+@pytest.mark.parametrize("in_rows", [False, True])
+def test_a_file_of_several_spectra_asks_which(tmp_path, name, in_rows):
+    spectra = [{"WAVELENGTH": ANGSTROM / 1e4, "FLUX": k * JANSKY, "ERROR": JANSKY / 10} for k in (5, 1, 3)]
+    sources, path = [70, 8, 9], tmp_path / "s.fits"
+    if in_rows:  # as the pipeline writes grism spectra
+        hdus = [
+            fits.BinTableHDU(
+                Table([s | {"SOURCE_ID": i} for s, i in zip(spectra, sources, strict=True)]), name=name
+            )
+        ]
+    else:
+        hdus = [
+            fits.BinTableHDU(Table(s, meta={"SOURCEID": i}), name=name)
+            for s, i in zip(spectra, sources, strict=True)
+        ]
+    fits.HDUList([fits.PrimaryHDU(), *hdus]).writeto(path)
+    for choice in ("[2]", "[id=8]"):
+        assert_clean(read_spectrum(f"{path}{choice}", 5))
+    for choice in ("", "[0]", "[4]", "[id=2]"):
+        with pytest.raises(InputError, match=r"holds 3 spectra.*choose which.*\[1\] is source 70"):
+            read_spectrum(f"{path}{choice}", 5)
+
+
+def test_an_sdss_file(tmp_path):
+    ivar = (1e17 * FLAM / 10) ** -2 * (np.arange(21) != 4)
+    columns = {"flux": 1e17 * FLAM, "loglam": np.log10(ANGSTROM), "ivar": ivar, "wdisp": np.full(21, 0.9)}
+    fits.HDUList([fits.PrimaryHDU(), fits.BinTableHDU(Table(columns), name="COADD")]).writeto(
+        tmp_path / "s.fits"
+    )
+    spectrum = read_spectrum(tmp_path / "s.fits", 5)
+    assert_clean(spectrum, masked=[4])
+    assert spectrum.resolving_power == pytest.approx(299_792 / (2.3548 * 0.9 * 69.03), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("heading", "power", "columns"),
+    [
+        ("ivar", -2, None),
+        ("flux_ivar", -2, None),
+        ("Inverse_Variance", -2, None),
+        ("IVAR", -2, "error=IVAR"),
+        ("weight", -2, "ivar=weight"),
+        (None, -2, "ivar=3"),
+        ("var", 2, None),
+        ("variance[uJy2]", 2, None),
+        ("my_var", 2, "error=3"),
+    ],
+)
+def test_a_variance_is_never_taken_for_an_error(tmp_path, heading, power, columns):
+    header = ["wave", "flux[uJy]", heading] if heading else []
+    path = save(tmp_path / "s.csv", header, ANGSTROM, 1e6 * JANSKY, (1e5 * JANSKY) ** power)
+    assert_clean(read_spectrum(path, 5, wave_unit="A", flux_unit=None if heading else "uJy", columns=columns))
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,7 @@ class Columns:
 
     def __init__(self, raw: RawTable, label: str, spellings: dict[str, list[str]], chosen: dict[str, str]):
         self.label, self._raw, self._spellings = label, raw, spellings
+        self.meta = raw.meta
         self.headings = [
             " ".join(heading.split()) or f"column {index + 1}" for index, heading in enumerate(raw.headings)
         ]

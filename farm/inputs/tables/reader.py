@@ -227,11 +227,6 @@ class UserTable(Columns):
         for rows, reason in held:
             self.refuse(rows, reason)
 
-    def complete(self, *needed: Floats) -> tuple[NDArray[np.bool_], list[str]]:
-        """The mask of rows that have every needed value, and the others by name."""
-        keep = np.isnan(needed).sum(axis=0) == 0
-        return keep, [self._describe(row) for row in np.flatnonzero(~keep).tolist()]
-
     @cached_property
     def _given_names(self) -> list[str]:
         return self.text("name") if self.has("name") else [""] * len(self)

@@ -197,6 +197,7 @@ def _from_memory(source: Any) -> RawTable:
         [str(name) for name, _ in pairs],
         [column if column.ndim else column.repeat(rows) for column in columns],
         [str(getattr(values, "unit", None) or "") or None for _, values in pairs],
+        meta=dict(source.meta) if hasattr(source, "colnames") else {},
     )
 
 

@@ -31,6 +31,7 @@ class RawTable:
     lines: Sequence[int] | None = None
     decimal_comma: bool = False
     notes: list[str] = field(default_factory=list)
+    meta: dict[str, Any] = field(default_factory=dict)
 
 
 class Row(NamedTuple):

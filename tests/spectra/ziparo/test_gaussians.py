@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from farm.spectra.gaussians import COLUMNS, add_lines, fit_spectra
-from tests.spectra.reference import INSTRUMENT, gaussians, make_job, random_cells
-from validation.line_fits import compare
+from farm.spectra.ziparo.gaussians import COLUMNS, add_lines, fit_spectra
+from tests.spectra.campaigns import random_cells
+from tests.spectra.ziparo.reference import INSTRUMENT, gaussians, make_job
+from validation.ziparo_fits import compare
 
 
 @pytest.fixture(scope="module")

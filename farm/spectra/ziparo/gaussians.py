@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from farm.jit import FAST, kernel
-from farm.spectra.templates import Bounds, Templates
+from farm.spectra.ziparo.templates import Bounds, Templates
 
 #: The columns that `fit_spectra` fills. Of the two Gaussians, `broad` is the wider.
 COLUMNS = (

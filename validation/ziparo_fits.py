@@ -1,10 +1,10 @@
-"""The campaign's compiled fits beside lmfit's, and the errors of `farm fit-spectrum` against the truth."""
+"""The compiled fits of the preset "ziparo" beside lmfit's."""
 
 import numpy as np
 
-from farm.spectra.detection import judge
-from tests.spectra.observed import pulls
-from tests.spectra.reference import lmfit_measurements, make_job, random_cells
+from farm.spectra.ziparo.detection import judge
+from tests.spectra.campaigns import random_cells
+from tests.spectra.ziparo.reference import lmfit_measurements, make_job
 from validation.harness import arguments, write_table
 
 
@@ -39,14 +39,6 @@ def compare(count):
     return row
 
 
-def error_rows(count):
-    return [
-        {"value": name, "mean pull": pull.mean(), "rms pull": pull.std(), "covered": np.mean(abs(pull) < 1)}
-        for name, pull in zip(("FWHM", "flux", "log M_BH"), pulls(count).T, strict=True)
-    ]
-
-
 if __name__ == "__main__":
     out = arguments(__doc__).out
-    write_table(out / "line_fits.md", [compare(2000)])
-    write_table(out / "spectrum_errors.md", error_rows(200))
+    write_table(out / "ziparo_fits.md", [compare(2000)])
