@@ -37,6 +37,7 @@ class Axis:
         long_name: What they are, in words.
         details: For each label, the JSON values that it stands for (a target's redshift and magnitudes).
             A store refuses a label whose details have changed, and grows for a new label.
+        renewable: Compute such a label's cells again, in place of refusing it.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Axis:
     units: str = "1"
     long_name: str = ""
     details: Sequence[Any] | None = None
+    renewable: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -84,12 +86,16 @@ class Cube:
         variables: What each cell gives.
         seconds_per_cell: A rough cost on one core. It sizes blocks and never changes a result.
         name: The group that it is stored in. The one cube without a name is the store's root.
+        together: So many of the last axes share a costly set-up, and `farm plan` times them whole.
+        early: Start it before the other cubes, whose cells can reuse its own through `Job.results`.
     """
 
     axes: tuple[Axis, ...]
     variables: tuple[Variable, ...]
     seconds_per_cell: float
     name: str = ""
+    together: int = 0
+    early: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -148,6 +154,9 @@ class Results(Protocol):
     def tiles(self, *variables: str, cube: str = "") -> Iterator[Tile]:
         """Stream the whole cube in boxes of bounded size. Any axis may be split between tiles."""
 
+    def tile_at(self, index: tuple[int, ...], *variables: str, cube: str = "") -> Tile:
+        """The one of those boxes that holds this cell."""
+
     def dataset(self, group: str = "") -> xr.Dataset:
         """A cube, read only where it is indexed."""
 
@@ -181,6 +190,12 @@ class Job(ABC, Generic[JS]):
     axis_settings: ClassVar[tuple[str, ...]] = ()
     #: Top-level settings that only `reduce` reads, and so may change after the run.
     reduction_settings: ClassVar[tuple[str, ...]] = ()
+    #: Call `prepare` at every run and keep what it gives, since some of that may change while no cell does.
+    prepares_afresh: ClassVar[bool] = False
+    #: For such a job, what it gave last time.
+    earlier: Mapping[str, np.ndarray] = {}
+    #: The store that the job came from, if any. A cell that is done there need not be worked out again.
+    results: Results | None = None
 
     def __init__(self, settings: JS, prepared: Arrays | None = None) -> None:
         self.settings = settings
@@ -219,6 +234,10 @@ class Job(ABC, Generic[JS]):
     def draw(self, cell: Cells, figure: Figure) -> None:
         """Show one cell, for `farm replay`. A job that draws nothing gets no figure."""
         return None
+
+    def answer(self, results: Results) -> str:
+        """The sentences that `farm report` opens with."""
+        return f"A {self.settings.kind} campaign."
 
     def report(self, results: Results) -> Iterable[Part]:
         """The plots and tables of `farm report`, which asks built-in jobs only."""

@@ -86,4 +86,6 @@ def build_job(data: Mapping[str, Any], source: str, folder: Path) -> Job:
 def stored_job(store: Store, settings: Mapping[str, Any] | None = None) -> Job:
     """A store's job, with the arrays that it prepared. This imports the module that its kind names."""
     kind = job_class(store.kind, store.import_folder)
-    return kind(validate(kind.Settings, settings or store.settings), store.prepared())
+    job = kind(validate(kind.Settings, settings or store.settings), store.prepared())
+    job.results = store
+    return job

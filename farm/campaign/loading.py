@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,6 +52,9 @@ def _name(source: Source) -> str:
 
 def _describe(job: Job, store: Store | None) -> Manifest:
     """A setting that an earlier release lacked counts as chosen if it is not what that release implies."""
+    if store and job.prepares_afresh and store.kind == job.settings.kind:
+        with suppress(InputError):  # if they are damaged, preparing afresh mends them
+            job.earlier = store.prepared()
     manifest = describe_job(job)
     if store is None or store.kind != job.settings.kind or not store.implied_settings:
         return manifest

@@ -105,7 +105,9 @@ def _pilot(job: Job, layout: Layout) -> tuple[float, float]:
     """Seconds and stored bytes for each cell."""
     cube = layout.cube
     step = min(batch_size(cube), math.prod(layout.block_shape))
-    cells = sample_cells(cube, job.settings.seed, 64 * step)
+    if cube.together:
+        step = math.prod(cube.shape[-cube.together :])
+    cells = sample_cells(cube, job.settings.seed, 64 * step, run=step if cube.together else 1)
     with suppress(Exception):
         evaluate(job, cube, cells[:1])  # compiles and imports, which a run does only once
     outputs, seconds, failure = [], 0.0, None

@@ -120,7 +120,7 @@ def owning(job: Job, manifest: Manifest, root: Path) -> Iterator[Writer]:
             job.prepared  # noqa: B018 (building it checks the input files)
         # Twice, for taking the lock and under it, where the plain message is also kept for `farm status`.
         with plain_disk_errors(root), writing(root, create=True) as writer, plain_disk_errors(root):
-            writer.adopt(manifest, lambda: job.prepared)
+            writer.adopt(manifest, lambda: job.prepared, job.prepares_afresh)
             yield writer
 
 

@@ -21,8 +21,8 @@ class Backlog:
         self.blocks = sum(int(each.wanted(retry_failed).sum()) for each in self._tallies.values())
 
     def __iter__(self) -> Iterator[Task]:
-        for name, tally in self._tallies.items():
-            layout = self.store.blocks(name).layout
+        for layout in sorted(self.store.manifest.layouts, key=lambda layout: not layout.cube.early):
+            name, tally = layout.name, self._tallies[layout.name]
             for block in itertools.compress(itertools.count(), np.nditer(tally.wanted(self.retry_failed))):
                 done, failed = tally.counts.get(block, (0, 0))
                 settled = done if self.retry_failed else done + failed

@@ -48,9 +48,10 @@ def batch_size(cube: Cube) -> int:
     return max(1, min(int(_BATCH_SECONDS / cube.seconds_per_cell), _MOST_BATCH_CELLS))
 
 
-def sample_cells(cube: Cube, seed: int, count: int) -> Cells:
-    """Cells from all over the cube, the same each time."""
-    flat = np.random.default_rng(0).choice(cube.size, min(count, cube.size), replace=False)
+def sample_cells(cube: Cube, seed: int, count: int, run: int = 1) -> Cells:
+    """Cells from all over the cube, the same each time, in runs of so many neighbours."""
+    starts = np.random.default_rng(0).choice(cube.size // run, min(count, cube.size) // run, replace=False)
+    flat = np.add.outer(run * starts, np.arange(run)).ravel()
     return make_cells(cube, seed, np.unravel_index(flat, cube.shape))
 
 

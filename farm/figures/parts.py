@@ -24,4 +24,13 @@ class Table:
     rows: Sequence[Mapping[str, Any]]
 
 
-Part = Plot | Table
+@dataclass(frozen=True)
+class Download:
+    """A table that is written beside a report's page, as `name`.csv."""
+
+    name: str
+    caption: str
+    columns: Mapping[str, Any]
+
+
+Part = Plot | Table | Download

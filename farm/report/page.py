@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 
 from farm.errors import InputError
-from farm.figures import Part, Plot, Table, save_figure
+from farm.figures import Download, Part, Plot, Table, save_figure
 from farm.text import cell_text
 
 _GENERATOR = '<meta name="generator" content="agn-farm">'
@@ -38,10 +38,7 @@ def write_page(
         raise InputError(f"{page} exists and is not a farm report; choose another --out")
     folder.mkdir(parents=True, exist_ok=True)
     figures: list[Path] = []
-    shown = {
-        heading: [_table(part) if isinstance(part, Table) else _plot(part, folder, figures) for part in parts]
-        for heading, parts in sections.items()
-    }
+    shown = {heading: [_part(part, folder, figures) for part in parts] for heading, parts in sections.items()}
     text = resources.files("farm.report").joinpath("page.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True).from_string(text)
     html = template.render(title=title, opening=opening, warning=warning, sections=shown)
@@ -55,6 +52,15 @@ def _plot(plot: Plot, folder: Path, written: list[Path]) -> dict[str, Any]:
         save_figure(plot.figure, path)
         written.append(path)
     return {"caption": plot.caption, "name": plot.name, "png": base64.b64encode(png.read_bytes()).decode()}
+
+
+def _part(part: Part, folder: Path, figures: list[Path]) -> dict[str, Any]:
+    if isinstance(part, Download):
+        from farm.inputs.tables.writer import write_table
+
+        write_table(folder / f"{part.name}.csv", part.columns)
+        return {"caption": part.caption, "file": f"{part.name}.csv"}
+    return _table(part) if isinstance(part, Table) else _plot(part, folder, figures)
 
 
 def _table(table: Table) -> dict[str, Any]:

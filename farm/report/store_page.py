@@ -27,20 +27,16 @@ def write_report(store: str | Path, out: str | Path | None = None) -> Report:
     folder = Path(out) if out else opened.path.with_name(f"{opened.path.stem}-report")
     tallies = opened.tallies()
     settings = [{"key": key, "value": value} for key, value in _flatten(opened.settings)]
+    # A user's own job gets no science figures: a report never runs code that a store names.
+    job = stored_job(opened) if opened.kind in BUILT_IN else None
+    opening = job.answer(opened) if job else f"A {opened.kind} campaign."
     sections: dict[str, Iterable[Part]] = {
-        "Results": _results(opened),
+        "Results": job.report(opened) if job else (),
         "Cells": _cell_tables(tallies),
         "Settings": [Table("", settings)],
         "Provenance": _provenance(opened),
     }
-    return write_page(
-        folder, opened.path.name, f"A {opened.kind} campaign.", sections, _warning(opened, tallies)
-    )
-
-
-def _results(store: Store) -> Iterable[Part]:
-    """A user's own job gets no science figures: a report never runs code that a store names."""
-    return stored_job(store).report(store) if store.kind in BUILT_IN else ()
+    return write_page(folder, opened.path.name, opening, sections, _warning(opened, tallies))
 
 
 def _warning(store: Store, tallies: Mapping[str, Tally]) -> str:

@@ -28,9 +28,10 @@ def conflicts(old: Manifest, new: Manifest) -> list[str]:
 
 
 def keeps_layout(old: Manifest, new: Manifest) -> bool:
-    """False for new cells, and for blocks that a corrected `seconds_per_cell` shows to be far too long."""
+    """False for new or renewed cells, and for blocks that a new `seconds_per_cell` shows to be too long."""
     return all(
         np.array_equal(coordinates(old_axis), coordinates(new_axis))
+        and not (new_axis.renewable and (_sources(new_axis, old_axis) < 0).any())
         and np.prod(before.block_shape) <= 4 * np.prod(after.block_shape)
         for before, after in zip(old.layouts, new.layouts, strict=True)
         for old_axis, new_axis in zip(before.cube.axes, after.cube.axes, strict=True)
@@ -39,7 +40,7 @@ def keeps_layout(old: Manifest, new: Manifest) -> bool:
 
 def carry_over(old: Blocks, new: Blocks, staging: Path) -> None:
     """Copy done and failed cells to their places in the new cube, one new block at a time."""
-    sources = [_positions(*pair) for pair in zip(new.layout.cube.axes, old.layout.cube.axes, strict=True)]
+    sources = [_sources(*pair) for pair in zip(new.layout.cube.axes, old.layout.cube.axes, strict=True)]
     for block in range(len(new.layout)):
         shape = new.layout.shape_of(block)
         wanted = [source[span] for source, span in zip(sources, new.layout.where(block), strict=True)]
@@ -73,13 +74,22 @@ def _positions(axis: Axis, other: Axis) -> np.ndarray:
     return np.where(known[nearest] == values, nearest, -1)
 
 
+def _sources(new: Axis, old: Axis) -> np.ndarray:
+    """Where on the old axis each value's cells lie, or -1 if it is new or its details have changed."""
+    positions = _positions(new, old)
+    if new.renewable and new.details is not None and old.details is not None:
+        pairs = zip(as_json(new.details), positions.tolist(), strict=True)
+        positions[[details != old.details[position] for details, position in pairs]] = -1
+    return positions
+
+
 def _axis_conflicts(old: Axis, new: Axis) -> Iterator[str]:
     positions = _positions(old, new)
     if (lost := coordinates(old)[positions < 0]).size:
         more = f" and {lost.size - 3:,} more" if lost.size > 3 else ""
         shown = ", ".join(map(repr, lost[:3].tolist())) + more
         yield f"{old.name}: the store has {shown}, which the job lacks (a campaign can only grow)"
-    elif old.details is not None and new.details is not None:
+    elif old.details is not None and new.details is not None and not new.renewable:
         for label, details, position in zip(old.values, old.details, positions, strict=True):
             yield from _differences(f"{old.name} {label!r}", as_json(details), as_json(new.details[position]))
 

@@ -85,6 +85,7 @@ def describe_layout(layout: Layout) -> dict[str, Any]:
         "name": layout.name,
         "stamp": layout.stamp,
         "seconds_per_cell": layout.cube.seconds_per_cell,
+        **({"early": True} if layout.cube.early else {}),
         "block_shape": list(layout.block_shape),
         "axes": [_describe_axis(axis) for axis in layout.cube.axes],
         "variables": [describe_variable(variable) for variable in layout.cube.variables],
@@ -100,7 +101,8 @@ def describe_variable(variable: Variable) -> dict[str, Any]:
 def _describe_axis(axis: Axis) -> dict[str, Any]:
     values = coordinates(axis)
     counts = values.dtype.kind == "i" and np.array_equal(values, np.arange(len(values)))
-    return as_json({**vars(axis), "values": len(values) if counts else values})
+    fields = {key: value for key, value in vars(axis).items() if key != "renewable"}
+    return as_json({**fields, "values": len(values) if counts else values})
 
 
 def _axis(fields: dict[str, Any]) -> Axis:
@@ -113,7 +115,8 @@ def _layout(fields: dict[str, Any]) -> Layout:
         Variable(**{**variable, "extra": tuple(map(_axis, variable["extra"]))})
         for variable in fields["variables"]
     )
-    cube = Cube(tuple(map(_axis, fields["axes"])), variables, fields["seconds_per_cell"], fields["name"])
+    axes = tuple(map(_axis, fields["axes"]))
+    cube = Cube(axes, variables, fields["seconds_per_cell"], fields["name"], early="early" in fields)
     # These become paths, and a store from elsewhere must not lead out of its folder.
     if not all(name.isidentifier() for name in (cube.name or "root", *(each.name for each in variables))):
         raise ValueError("a cube or variable has an invalid name")

@@ -121,6 +121,13 @@ class Store:
         for block in range(len(blocks.layout)):
             yield Tile(blocks.layout.where(block), blocks.read(block, ("status", *variables)))
 
+    def tile_at(self, index: tuple[int, ...], *variables: str, cube: str = "") -> Tile:
+        """The block that holds the cell at this position."""
+        blocks = self.blocks(cube)
+        block, _ = blocks.layout.locate(index)
+        values = blocks.read_marked(block, blocks.read_mark(block), ["status", *variables])
+        return Tile(blocks.layout.where(block), values)
+
     def dataset(self, group: str = "") -> xr.Dataset:
         """A cube or a reduction, read only where it is indexed."""
         import xarray as xr

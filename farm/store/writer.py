@@ -114,12 +114,15 @@ class Writer:
     def store(self) -> Store:
         return Store.open(self.root)
 
-    def adopt(self, manifest: Manifest, prepare: Callable[[], Arrays]) -> None:
-        """Make this the store of that campaign: create it, grow it, or take over moved paths."""
+    def adopt(self, manifest: Manifest, prepare: Callable[[], Arrays], afresh: bool = False) -> None:
+        """Make this the store of that campaign: create it, grow it, or take over moved paths.
+
+        With `afresh`, the prepared arrays are replaced even if nothing else changes.
+        """
         old = existing_store(self.root, manifest)
         if old and growth.keeps_layout(old.manifest, manifest):
             kept = replace(old.manifest, settings=manifest.settings, import_folder=manifest.import_folder)
-            if old.damaged_files(PREPARED.as_posix()):
+            if afresh or old.damaged_files(PREPARED.as_posix()):
                 draft = self._draft(prepare())
                 self._commit(draft, replace(kept, checksums=kept.checksums | file_checksums(draft)))
             elif kept != old.manifest:
