@@ -1,8 +1,9 @@
 """`farm fit-host`."""
 
-from contextlib import suppress
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -19,9 +20,21 @@ def fit_host(
     image: Annotated[
         str, typer.Argument(metavar="IMAGE", help="A FITS image or mosaic, or FILE[EXTENSION].")
     ],
-    psf: Annotated[list[str], option("FILE", "The PSF. Repeat it to carry several PSFs' disagreement.")],
-    error: Annotated[str | None, option("FILE", "Each pixel's σ. Default: the ERR extension.")] = None,
-    weight: Annotated[str | None, option("FILE", "Each pixel's 1/σ². Default: the WHT extension.")] = None,
+    psf: Annotated[
+        list[str] | None,
+        option("FILE", "A star, a model or a cube; repeat it. Default: the image's own stars."),
+    ] = None,
+    stars: Annotated[
+        list[str] | None, option("X,Y|TABLE", "A star's pixel, or a table with x, y or ra, dec; repeat it.")
+    ] = None,
+    error: Annotated[str | None, option("FILE|σ", "Each pixel's σ. Default: the ERR extension.")] = None,
+    variance: Annotated[str | None, option("FILE|σ²", "Each pixel's σ². Default: the VAR extension.")] = None,
+    weight: Annotated[
+        str | None, option("FILE", "Weights, which are scaled to the sky. Default: WHT.")
+    ] = None,
+    gain: Annotated[
+        float | None, option("G", "Electrons a unit, to add shot noise. Default: fitted.")
+    ] = None,
     mask: Annotated[str | None, option("FILE", "Non-zero pixels are left out.")] = None,
     zeropoint: Annotated[float | None, option("ZP", "AB zero point. Default: from the header.")] = None,
     pixel_scale: Annotated[float | None, option("ARCSEC", "Default: from the header.")] = None,
@@ -48,7 +61,9 @@ def fit_host(
     max_offset: Annotated[
         float | None, option("ARCSEC", "Prior on the host's offset. Default: 0.093, or 3 pixels.")
     ] = None,
-    keep_neighbours: Annotated[bool, option("", "Do not mask other sources.", "--keep-neighbours")] = False,
+    keep_neighbours: Annotated[
+        bool, option("", "Neither fit nor mask other sources.", "--keep-neighbours")
+    ] = False,
     noise_factor: Annotated[
         float | None, option("F", "Multiply the errors by this. Default: measured in empty apertures.")
     ] = None,
@@ -59,11 +74,12 @@ def fit_host(
     residual: Annotated[Path | None, option("FILE", "Write the residual, errors and mask (.fits).")] = None,
     figure: Annotated[Path | None, option("FILE", "Draw data, model, residual and profile.")] = None,
     corner: Annotated[Path | None, option("FILE", "Draw the posterior (.png, .pdf, .svg).")] = None,
+    name: Annotated[str | None, option("NAME", "The object's, for figures. Default: --target.")] = None,
     target: Annotated[
         str | None, option("NAME", "Print the [[targets]] entry that corrects this result; needs --z.")
     ] = None,
     z: Annotated[float | None, option("Z", "The entry's redshift.", "--z")] = None,
-    filter: Annotated[str | None, option("NAME", "The entry's filter. Default: from the header.")] = None,
+    filter: Annotated[str | None, option("NAME", "The filter. Default: from the header.")] = None,
     exposure: Annotated[float | None, option("SECONDS", "The entry's. Default: from the header.")] = None,
     preset: Preset = None,
     assignments: Overrides = None,
@@ -73,21 +89,36 @@ def fit_host(
     options = dict(locals())
     if (target is None) != (z is None):
         raise InputError("the [[targets]] entry needs both --target NAME and --z")
-    index: Any = sersic_index and sersic_index.lower()
-    with suppress(TypeError, ValueError):  # the settings refuse any word but "free"
-        index = float(index)
-    inputs = [image, error, weight, mask, *psf, *(psf_error or []), *(psf_weight or [])]
+    inputs = [
+        image,
+        error,
+        variance,
+        weight,
+        mask,
+        *(psf or []),
+        *(stars or []),
+        *(psf_error or []),
+        *(psf_weight or []),
+    ]
     _check_outputs(inputs, chain, [model, residual], [figure, corner])
 
     from farm.imaging.observed import export
+    from farm.imaging.observed.band import Band
     from farm.imaging.observed.fit_host import fit_host
     from farm.inputs.images.stamp import read_header
 
     if target is not None and z is not None:
-        header = {} if filter and exposure else read_header(image)
-        export.describe_target(header, not no_quasar, target, z, filter, exposure)
-    renamed = {"quasar": False if no_quasar else None, "mask_neighbours": not keep_neighbours}
-    fit = call_twin(fit_host, options | renamed | {"sersic_index": index, "overrides": changes(assignments)})
+        export.describe_target(read_header(image), not no_quasar, target, z, filter, exposure)
+    options |= {key: _number_or_text(options[key]) for key in ("error", "variance")}
+    options |= {
+        "sersic_index": _number_or_text(sersic_index and sersic_index.lower()),
+        "quasar": False if no_quasar else None,
+        "mask_neighbours": not keep_neighbours,
+        "overrides": changes(assignments),
+        "name": name or target,
+    }
+    band = {each.name: options[each.name] for each in fields(Band)}
+    fit = call_twin(partial(fit_host, **band), options)
     summary, text = fit.summary(), str(fit)
     if target is not None and z is not None:
         summary["targets_entry"] = export.targets_entry(fit, target, z, filter, exposure)
@@ -105,6 +136,13 @@ def fit_host(
             if path:
                 save_figure(draw(fit), path.expanduser())
     show(summary, as_json, text)
+
+
+def _number_or_text(word: str | None) -> float | str | None:
+    try:
+        return word and float(word)
+    except ValueError:
+        return word
 
 
 def _check_outputs(

@@ -49,8 +49,13 @@ _MEASURED = {
     "F150W": [(17.15, 3100.0, 0.08, 0.0408)],
     "F200W": [(10.69, 5959.0, 0.08, 0.0484)],
     "F356W": [(21.73, 3100.0, 0.16, 0.0485), (31.46, 1578.0, 0.16, 0.0485)],
+    # The instrument team's limits from before launch, as STScI's pandeia-verification lists them, and count
+    # rates from sedpy's curves. In F356W those are within 6% and 3% of the row above.
+    "F090W": [(15.07, 10000.0, 0.08, 0.0275)],
+    "F277W": [(12.70, 10000.0, 0.16, 0.0436)],
+    "F444W": [(20.63, 10000.0, 0.17, 0.0509)],
 }
-BUILT_IN_FILTERS = tuple(_MEASURED)
+BUILT_IN_FILTERS = tuple(sorted(_MEASURED))
 
 
 def built_in_sensitivity(name: str, exposure_s: float) -> Sensitivity:

@@ -12,7 +12,7 @@ from farm.imaging.mocks.apertures import photometry
 from farm.imaging.mocks.cube import LEVELS, cube_variables, fit_values
 from farm.imaging.mocks.observatory import Draw, Observatory, prepare_target, target_details
 from farm.imaging.mocks.settings import HostBiasSettings
-from farm.imaging.scene import SceneFit
+from farm.imaging.scene import FitOptions, Scene, SceneFit
 from farm.job import Arrays, Axis, Cells, Cube, Job, Results
 from farm.settings import fingerprint
 
@@ -53,7 +53,11 @@ class HostBiasJob(Job[HostBiasSettings]):
             Axis("target", labels, long_name="quasar and filter", details=self._details),
             Axis("galaxy", np.arange(settings.galaxies), long_name="mock galaxy"),
         )
-        seconds = 60 if settings.sampler == "paper" else 0.15 * settings.min_ess / 400
+        seconds = (
+            60
+            if settings.sampler == "paper"
+            else 0.15 * settings.min_ess / 400 + 0.2 * (not settings.trusts_the_scene)
+        )
         return [Cube(axes, cube_variables(settings), seconds * (2 if settings.sersic_index == "free" else 1))]
 
     @cached_property
@@ -98,14 +102,21 @@ class HostBiasJob(Job[HostBiasSettings]):
 
     def simulate(self, cells: Cells, cell: int = 0) -> tuple[Draw, SceneFit, SceneFit]:
         """One cell's mock, and its fits without and with the quasar."""
-        from farm.imaging.fit import fit_scene
-
         observatory = self.observatory(str(cells.coords["target"][cell]))
         mock_rng, truth_rng, observed_rng = cells.rng(cell).spawn(3)
         draw = observatory.draw(observatory.input_mag(int(cells.coords["galaxy"][cell])), mock_rng)
         without, with_quasar = (self.settings.fit_options(observatory.target, on) for on in (False, True))
-        truth = fit_scene(draw.mock.alone, without, truth_rng)
-        return draw, truth, fit_scene(draw.mock.with_quasar, with_quasar, observed_rng)
+        truth = self._fit(draw.mock.alone, without, truth_rng)
+        return draw, truth, self._fit(draw.mock.with_quasar, with_quasar, observed_rng)
+
+    def _fit(self, scene: Scene, options: FitOptions, rng: np.random.Generator) -> SceneFit:
+        from farm.imaging.fit import fit_scene
+        from farm.imaging.observed.measure import measure
+        from farm.imaging.observed.observation import Observation
+
+        if self.settings.trusts_the_scene:  # there is nothing to appraise
+            return fit_scene(scene, options, rng)
+        return measure(Observation.of(scene), self.settings, rng, options).fit
 
     def reduce(self, results: Results) -> Mapping[str, xr.Dataset]:
         from farm.imaging.correct.reduction import reduce_magnitudes

@@ -87,6 +87,10 @@ class Scene:
     zeropoint: float = NJY_ZEROPOINT
     #: The (x, y) about which both centres' priors lie. The default is the image's geometric centre.
     centre: tuple[float, float] | None = None
+    #: Images that may be added to the model, each times a unit normal amplitude that is integrated out.
+    patterns: np.ndarray | None = None
+    #: Multiplies every error, the PSF's noise and the patterns included, and so widens the posterior alone.
+    error_factor: float = 1.0
 
 
 def _has_width(pair: list[float]) -> list[float]:
@@ -175,29 +179,54 @@ class PointSourceFit:
     #: The point source alone, without the sky.
     image: np.ndarray
     chi2: float
+    #: The errors of the flux, and of x or y.
+    flux_error: float = 0.0
+    position_error: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class SceneFit(Fit):
-    """A posterior and the best fit within it. Images are in the scene's unit.
+class BestFit:
+    """The likeliest model. Images are in the scene's unit.
 
     Attributes:
-        posterior: The draws of `QUANTITIES`. The quasar's and the sky's are absent when they are not fitted;
-            a fixed index is repeated. Angles lie within 90° of their circular mean, so may leave [0, 180).
-        best: The parameters of the best fit; `quasar_image` and `host_image` are its parts.
-        variance: The scene's plus the PSF star's noise, and infinite where masked.
-        chi2: Of the best fit, over the `pixels` that are not masked.
-        ess: Effective samples of the host's magnitude.
-        hostless: The fit without a host and with the same `variance`. Without a quasar it is the sky alone.
+        best: Its parameters, by the names in `QUANTITIES`.
+        quasar_image: The point source, with the scene's patterns, which are also in `blur_image`.
+        variance: The scene's plus the PSF star's noise, without `error_factor`, and infinite where masked.
+        chi2: With `error_factor`.
     """
-
-    quantities = QUANTITIES
 
     best: dict[str, float]
     quasar_image: np.ndarray = field(repr=False)
     host_image: np.ndarray = field(repr=False)
+    blur_image: np.ndarray | float = field(default=0.0, repr=False)
     variance: np.ndarray = field(repr=False)
     chi2: float
+
+    @property
+    def sky_level(self) -> float:
+        """The sky in one pixel."""
+        return self.best.get("sky", 0.0)
+
+    @property
+    def model_image(self) -> np.ndarray:
+        """The whole of the model."""
+        return self.quasar_image + self.host_image + self.sky_level
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SceneFit(BestFit, Fit):
+    """A posterior, and the `BestFit` within it.
+
+    Attributes:
+        posterior: The draws of `QUANTITIES`. The quasar's and the sky's are absent when they are not fitted;
+            a fixed index is repeated. Angles lie within 90° of their circular mean, so may leave [0, 180).
+        pixels: How many are not masked.
+        ess: Effective samples of the host's magnitude.
+        hostless: The fit without a host and with the same errors. Without a quasar it is the sky alone.
+    """
+
+    quantities = QUANTITIES
+
     pixels: int
     ess: float
     hostless: PointSourceFit = field(repr=False)
@@ -211,16 +240,6 @@ class SceneFit(Fit):
     def percentiles(self) -> dict[str, np.ndarray]:
         """`[p16, p50, p84]` by name."""
         return self.posterior.percentiles
-
-    @property
-    def sky_level(self) -> float:
-        """The best fit's sky in one pixel."""
-        return self.best.get("sky", 0.0)
-
-    @property
-    def model_image(self) -> np.ndarray:
-        """The whole of the best fit."""
-        return self.quasar_image + self.host_image + self.sky_level
 
     def answer(self) -> str:
         return f"The Sérsic component has {interval(self['host_mag'], 3)} mag."

@@ -44,9 +44,9 @@ def test_targets_from_a_table_beside_the_job_file(tmp_path):
     ("targets", "changes", "message"),
     [
         ([{"filter": "F356"}], {}, "targets.0.filter = 'F356'"),
-        ([{"filter": "F444W"}], {}, "[filters.F444W]"),
+        ([{"filter": "F410M"}], {}, "[filters.F410M]"),
         ([{"host_mag_err": None}], {}, "give host_mag_err"),
-        ([{"host_mag": 19}], {}, "widen priors.host_mag"),
+        ([{"host_mag": 19}], {"preset": "berger"}, "widen priors.host_mag"),
         ([{"quasar_mag": -24}], {}, "quasar_mag = -24"),
         ([{"depth_njy": 1, "sky_rms_njy": 1}], {}, "not both"),
         ([{}, {"filter": "f356w"}], {}, "listed 2 times"),

@@ -8,7 +8,7 @@ from astropy.wcs import WCS
 
 import farm
 from farm.errors import InputError
-from farm.imaging.observed.export import targets_entry
+from farm.imaging.observed.export import describe_target, targets_entry
 from tests.command import farm_command, farm_json, refusal
 from tests.imaging.observations import SKY_NJY, airy_camera, njy, observe
 from validation import real_images
@@ -99,25 +99,16 @@ def test_no_host_gives_a_limit(quasar_mag):
         assert (entry["is_limit"], entry["host_mag"]) == (True, round(result.host_mag_limit, 3))
 
 
-def test_several_psfs_widen_the_posterior_by_their_disagreement():
-    psfs = [airy_camera(fwhm).psf for fwhm in (0.116, 0.12, 0.124)]
-    alone, pooled = fit(*scene()), fit(*scene(), psf=psfs)
-    medians = sorted(psf["host_mag"][1] for psf in pooled.psfs)
-    assert medians[2] - medians[0] > 3 * (alone.host_mag[2] - alone.host_mag[0])
-    assert pooled.host_mag == pytest.approx(medians, abs=0.005)
-    assert pooled.host_detected
-
-
 def test_a_host_that_one_of_the_psfs_does_without_is_not_detected():
     result = fit(*scene(None), psf=[airy_camera(0.11).psf, CAMERA.psf])
-    assert "delta_chi2" in result.failed_tests
+    assert not result.host_detected
 
 
 def test_a_noisy_stars_weights_account_for_its_noise():
     rng, star = np.random.default_rng(1), CAMERA.draw((41, 41), (20.3, 19.8), 22)
     star, star_error = observe(star, rng)
     options = {"psf": star, "psf_oversampling": 1}
-    assert "psf_mismatch" in fit(*scene(None, 20), **options).flags
+    assert "psf_mismatch" in fit(*scene(None, 20), preset="berger", **options).flags
     weighted = fit(*scene(None, 20), psf_error=star_error, **options)
     assert "psf_mismatch" not in weighted.flags
     assert not weighted.host_detected
@@ -211,6 +202,11 @@ def test_the_printed_entry_is_a_campaigns_target(files):
 def test_an_entry_that_cannot_be_written_is_refused_before_the_fit(files, words, cause):
     unfittable = [files / "psf.fits", "--psf", files / "absent.fits"]
     assert cause in refusal("fit-host", *unfittable, "--target", "Q", "--z", 6, *words)
+
+
+def test_niriss_is_not_simulated_as_nircam():
+    with pytest.raises(InputError, match="F150W of NIRISS"):
+        describe_target({"INSTRUME": "NIRISS", "PUPIL": "F150W"}, True, "Q", 6, "F150W", 3100)
 
 
 def test_any_name_stays_text_in_the_entry():

@@ -5,10 +5,13 @@ import pytest
 from scipy import ndimage, optimize
 
 from farm.errors import InputError
-from farm.imaging.observed.detection import Detection, host_limit, mismatch_gain
+from farm.imaging.observed.detection import flux_limit
+from farm.imaging.observed.excess import fit_excess
 from farm.imaging.observed.locate import distances, find_target, require_core
 from farm.imaging.observed.neighbours import find_neighbours
 from farm.imaging.observed.noise import measure_noise
+from farm.imaging.observed.observation import Observation
+from farm.imaging.scene import BestFit, SampledPsf, Scene
 from farm.inputs.images.stamp import read_stamp
 from tests.imaging.observations import airy_camera, observe
 
@@ -52,7 +55,16 @@ def test_too_little_sky_measures_nothing():
 
 def neighbours_of(light, model, rng, blur_pixels=0.0):
     image, error = observe(light, rng, blur_pixels)
-    return find_neighbours(image - model, error**2, model, distances(SHAPE, MIDDLE) <= 10, FWHM)
+    observation = Observation.of(Scene(image, error**2, SampledPsf(CAMERA.psf, 4), 0.031))
+    target = BestFit(best={}, quasar_image=model, host_image=0 * model, variance=error**2, chi2=0)
+    return np.any([0 * model, *(each.mask for each in find_neighbours(observation, target, FWHM))], axis=0)
+
+
+def test_a_hosts_own_arms_are_not_neighbours():
+    quasar, disc = CAMERA.draw(SHAPE, MIDDLE, 22), CAMERA.draw(SHAPE, MIDDLE, None, 21, 0.5)
+    y, x = np.indices(SHAPE) - 60
+    arms = 1 + 0.6 * np.cos(2 * np.arctan2(y, x) - 5 * np.log1p(np.hypot(x, y)))
+    assert not neighbours_of(quasar + disc * arms, quasar + 0.5 * disc, np.random.default_rng(0)).any()
 
 
 @pytest.mark.parametrize("blur_pixels", [0, 0.8])
@@ -90,7 +102,7 @@ def test_only_a_hole_as_large_as_the_core_is_refused():
         require_core(stamp_of(light, mask=mask), (63, 60), FWHM, reach=6)
 
 
-def test_the_mismatch_gain_is_the_most_that_the_likelihood_gains():
+def test_the_excess_goes_to_the_term_that_made_it():
     rng, quasar = np.random.default_rng(5), CAMERA.draw(SHAPE, MIDDLE, 21)
     noise, error = observe(quasar, rng)
     residual = noise - quasar + 0.03 * quasar * rng.normal(size=SHAPE)
@@ -100,10 +112,12 @@ def test_the_mismatch_gain_is_the_most_that_the_likelihood_gains():
         return np.sum(residual**2 / variance + np.log(variance))
 
     best = optimize.minimize_scalar(deviance, bounds=(0, 0.3))
-    gain, fraction = mismatch_gain(residual, error**2, quasar)
-    assert gain == pytest.approx(deviance(0) - best.fun, rel=0.005)
-    assert fraction == pytest.approx(best.x, rel=0.05)
-    assert mismatch_gain(0 * residual, error**2, quasar) == (0, 0)
+    terms = {"psf": quasar.ravel() ** 2, "shot": np.abs(quasar).ravel()}
+    amounts, gains = fit_excess(residual.ravel(), error.ravel() ** 2, {"psf": terms["psf"]})
+    assert np.sqrt(amounts["psf"]) == pytest.approx(best.x, rel=0.05)
+    assert 0.2 < gains["psf"] / (deviance(0) - best.fun) < 1  # outliers are clipped
+    assert fit_excess(residual.ravel(), error.ravel() ** 2, terms)[0]["shot"] == 0
+    assert fit_excess((noise - quasar).ravel(), error.ravel() ** 2, terms)[0] == {"psf": 0, "shot": 0}
 
 
 @pytest.mark.parametrize("faint_edge", [30, 33])
@@ -111,5 +125,5 @@ def test_a_limit_does_not_depend_on_the_priors_faint_edge(faint_edge):
     rng, sigma = np.random.default_rng(6), 10 ** (-0.4 * 27.5)
     mags = rng.uniform(20, faint_edge, 10**6)
     mags = mags[rng.random(mags.size) < np.exp(-0.5 * (10 ** (-0.4 * mags) / sigma) ** 2)]
-    limit = host_limit(mags, 22, Detection(0, 0, 0, ["delta_chi2"]))
+    limit = -2.5 * np.log10(flux_limit(np.sort(10 ** (-0.4 * mags))))
     assert limit == pytest.approx(27.5 - 2.5 * np.log10(1.96), abs=0.03)

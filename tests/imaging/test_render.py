@@ -113,7 +113,7 @@ def test_the_stars_noise_is_that_of_many_noisy_stars():
     stars = psf + np.sqrt(variance) * rng.standard_normal((400, *psf.shape))
     where = 0.4, -1.3, model.pixels.rows, model.pixels.columns
     images = [1e4 * star.sum() * PointSpread(SampledPsf(star, 3)).images(*where)[0] for star in stars]
-    ratio = (1 / model.weights(point) - 1) / np.var(images, axis=0)
+    ratio = (1 / model.weights(point).inverse_variance - 1) / np.var(images, axis=0)
     assert ratio.mean() == pytest.approx(1, abs=0.03)
     assert ratio.std() < 0.09
 

@@ -54,7 +54,7 @@ def test_the_likelihood_follows_the_exact_chi2(moving):
     spread = np.array([0.1, 0.1, 0.2, 0.2, 0.1, 0, 0.003, 0.003, 40, 40, 0.01])
     points = anchor + spread * rng.standard_normal((20, p.COUNT))
     weights = model.weights(anchor)
-    exact = np.array([model.draw(point).chi2(weights) for point in points])
+    exact = np.array([weights.chi2(model.draw(point).residual) for point in points])
     assert exact.std() > 10
     for detail, tolerance in zip(DETAILS, (0.03, 0.01, 0.01), strict=True):
         likelihood = Likelihood(Quadrature(model, detail, moving), weights, model.draw(anchor, slopes=True))

@@ -58,7 +58,7 @@ def test_every_layout_gives_the_same_stamp(tmp_path):
     for source, noise in ways:
         stamp = read_stamp(source, **noise, **PLAIN, xy=(31, 21), size_arcsec=0.63)
         np.testing.assert_array_equal(stamp.image, IMAGE[10:31, 20:41])
-        np.testing.assert_array_equal(stamp.variance, 4)
+        assert stamp.origins["noise"] == "no map" or np.all(stamp.variance == 4)
         assert stamp.image.dtype.isnative
         assert stamp.position == (10, 10)
 
@@ -183,7 +183,8 @@ def test_a_mosaic_is_cut_without_being_loaded(tmp_path):
         ({"CDELT1": 1e-5, "CDELT2": 2e-5}, {"pixel_scale_arcsec": None}, "not square"),
         ({}, {"zeropoint": np.nan}, "--zeropoint is nan"),
         ({}, {"pixel_scale_arcsec": -1}, "--pixel-scale is -1"),
-        ({}, {"error": None}, "--error or --weight"),
+        ({}, {"error": -1.0}, "positive number"),
+        ({}, {"variance": 4.0}, "--error or --variance, not both"),
         ({}, {"weight": ERROR}, "not both"),
         ({}, {"error": ERROR.T}, "40 × 50 pixels"),
         ({}, {"error": IMAGE}, "swapped"),
@@ -194,7 +195,7 @@ def test_a_mosaic_is_cut_without_being_loaded(tmp_path):
         ({}, {"xy": (51, 3)}, "outside"),
         ({}, {"xy": (np.nan, 3)}, "outside"),
         ({}, {"radec": (10, 10)}, "no usable world coordinates"),
-        (sky_header(), {"radec": (159.18, 0.55)}, "outside"),
+        (sky_header(), {"radec": (339.2, 0.55)}, "outside"),
         (sky_header(), {"radec": ("north", "1")}, "neither degrees"),
     ],
 )
@@ -224,7 +225,7 @@ def test_a_file_that_is_cut_short_is_refused_or_read_right(tmp_path, data, endin
         assert path.name in str(error)
     else:
         np.testing.assert_array_equal(stamp.image, IMAGE)
-        np.testing.assert_array_equal(stamp.variance, 4)
+        assert stamp.origins["noise"] == "no map" or np.all(stamp.variance == 4)
 
 
 @IN_A_FOLDER
@@ -238,3 +239,27 @@ def test_a_damaged_header_never_crashes_the_reader(tmp_path, place, byte):
         assert np.isfinite(read_stamp(path, error=ERROR).zeropoint)
     except InputError as error:
         assert path.name in str(error)
+
+
+def test_a_grizli_mosaics_stale_zero_point_is_passed_over(tmp_path):
+    cards = {"ZP": 26.53, "PHOTFNU": 1e-8, "OPHOTFNU": 8.9e-8, "PHOTFLAM": 1.4e-21, "PHOTPLAM": 44036.7}
+    for unit in ({"BUNIT": "10.0*nanoJansky"}, {}):
+        stamp = read_stamp(saved(tmp_path / "a.fits", **cards, **unit), pixel_scale_arcsec=0.04)
+        assert stamp.zeropoint == pytest.approx(28.9)
+
+
+def test_noise_may_be_one_number_a_variance_or_absent():
+    for options in ({"error": 2}, {"variance": 4.0}, {"variance": ERROR**2}):
+        stamp = read_stamp(IMAGE, **options, **PLAIN)
+        assert (stamp.relative, np.unique(stamp.variance)) == (False, 4)
+    with_gap = np.where(np.arange(50) < 5, 0, IMAGE)
+    stamp = read_stamp(with_gap, **PLAIN)
+    assert stamp.relative
+    assert np.array_equal(np.isnan(stamp.variance), with_gap == 0)
+    assert stamp.pixel_noise == pytest.approx(1, rel=0.1)
+
+
+def test_the_compass_follows_the_world_coordinates(tmp_path):
+    stamp = read_stamp(saved(tmp_path / "a.fits", **sky_header(turn=0.7)), zeropoint=28)
+    east, north = stamp.world.compass(20, 20).T
+    assert (*east, *north) == pytest.approx([-np.cos(0.7), np.sin(0.7), np.sin(0.7), np.cos(0.7)], abs=1e-4)

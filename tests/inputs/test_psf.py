@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.special import erf
 
 from farm.errors import InputError
-from farm.inputs.images.psf import read_psf
+from farm.inputs.images.psf import read_psf, read_psfs
 
 
 def gaussian(shape, centre, sigma, gathered_over=1.0):
@@ -128,7 +128,7 @@ def _saturated():
         (np.random.default_rng(0).normal(0.02, 1, size=(61, 61)), {}, "no PSF"),
         (gaussian((21, 21), (0, 10), 2), {}, "edge"),
         (_saturated(), {}, "saturated"),
-        (np.ones((3, 21, 21)), {}, "cube"),
+        (np.ones((3, 21, 21)), {}, "plane 1 is no PSF"),
         (gaussian((21, 21), (10, 10), 2), {"PIXELSCL": 15.75}, "check both scales"),
         (gaussian((21, 21), (10, 10), 2), {"PIXELSCL": "fine"}, "not a number"),
         (gaussian((21, 21), (10, 10), 2), {"EXTNAME": "OVERSAMP"}, "--psf-oversampling"),
@@ -145,3 +145,20 @@ def test_webbpsf_files_keep_their_encircled_energy(reference_data, name, energy)
     psf = read_psf(path, 0.031).resampled(0.01)
     radius = np.hypot(*(np.indices(psf.image.shape) - psf.centre[0])) * 0.01
     assert psf.image[radius < 0.16].sum() == pytest.approx(energy, abs=0.015)
+
+
+@pytest.mark.parametrize("detector", [{"DETECTOR": "NRCB5"}, {"FOV": 0.063 * 15, "FOVPIXEL": 15}])
+@pytest.mark.parametrize("image_scale", [0.063, 0.03])
+def test_a_psf_grid_counts_in_detector_pixels_and_holds_their_response(tmp_path, detector, image_scale):
+    planes = [gaussian((60, 60), (29.5, 29.5), sigma, gathered_over=4) for sigma in (4.0, 4.4)]
+    cards = {"NUM_PSFS": 2, "DET_YX0": "(0.0, 0.0)", "OVERSAMP": 4, **detector}
+    first, _ = read_psfs(saved(tmp_path / "grid.fits", np.array(planes), **cards), image_scale)
+    seen, ratio = first.resampled(image_scale), image_scale / (0.063 / 4)
+    exact = gaussian(seen.image.shape, seen.centre, 4.0 / ratio, gathered_over=4 / ratio)
+    assert np.abs(seen.image - exact / exact.sum()).max() < 0.003 * seen.image.max()
+
+
+def test_a_stars_weights_are_scaled_to_its_sky_if_they_are_only_exposure_time():
+    star = 1e3 * gaussian((41, 41), (20, 20), 2) + np.random.default_rng(0).normal(0, 0.02, (41, 41))
+    psf = read_psf(star, 0.03, weight=np.full(star.shape, 3100.0 * 100))
+    assert np.sqrt(psf.variance) * star.sum() == pytest.approx(0.02, rel=0.15)

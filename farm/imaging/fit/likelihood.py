@@ -15,6 +15,7 @@ import numpy as np
 from farm.imaging.fit import parameters as p
 from farm.imaging.fit.model import EXACT_BAND_LOSS, Drawn, Model
 from farm.imaging.fit.render import Renderer
+from farm.imaging.fit.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Quadrature:
         reach = min(extent + offset, model.reach + 1)
         rows, self._row_shares = _nodes(pixels.rows, reach, detail.thinning)
         columns, self._column_shares = _nodes(pixels.columns, reach, detail.thinning)
-        self._where = np.ix_(rows, columns)
+        self._where, self.size = np.ix_(rows, columns), len(rows) * len(columns)
         band = model.band(detail.band_loss)
         if moving:
             bands, beyond = pixels.psf.band_profile(0, 1)
@@ -74,12 +75,14 @@ class Quadrature:
             pixels.psf, model.tables, pixels.rows[rows], pixels.columns[columns], margin, band
         )
 
-    def pick(self, image: np.ndarray) -> np.ndarray:
-        return image[self._where].ravel()
+    def pick(self, images: np.ndarray) -> np.ndarray:
+        """The values at the nodes, of one image or a stack."""
+        return images[..., self._where[0], self._where[1]].reshape(*images.shape[:-2], self.size)
 
-    def gather(self, weights: np.ndarray) -> np.ndarray:
-        """The weight of each node."""
-        return np.maximum(self._row_shares @ weights @ self._column_shares.T, 0).ravel()
+    def gather(self, weights: Weights) -> Weights:
+        """The weights of the nodes."""
+        gathered = np.maximum(self._row_shares @ weights.inverse_variance @ self._column_shares.T, 0)
+        return Weights(gathered.ravel().astype(np.float32), self.pick(weights.patterns).astype(np.float32))
 
 
 class Likelihood:
@@ -89,7 +92,7 @@ class Likelihood:
     names the parameter behind each. A slope's amplitude is the quasar's flux times its shift from the anchor.
     """
 
-    def __init__(self, quadrature: Quadrature, weights: np.ndarray, anchor: Drawn) -> None:
+    def __init__(self, quadrature: Quadrature, weights: Weights, anchor: Drawn) -> None:
         self.quadrature = quadrature
         self.model = model = quadrature.model
         self.weights, self.anchor, self.moving = weights, anchor, quadrature.moving
@@ -99,25 +102,24 @@ class Likelihood:
         self.linear += [p.QUASAR_X, p.QUASAR_Y] * self.shifting + [p.SKY] * model.has_sky
         self.nonlinear = [int(i) for i in model.box.free if i not in self.linear]
 
-        weighted = weights * anchor.residual
+        weighted = weights.applied(anchor.residual)
         self._probe = model.renderer.probe(weighted, self._renderer)
-        node_weights = quadrature.gather(weights)
-        self._root = np.sqrt(node_weights).astype(np.float32)
+        self._node_weights = quadrature.gather(weights)
 
         # The parts that no proposal changes, at the nodes; then, as a last row, the anchor's own model.
-        parts = [*anchor.quasar[: 3 * self.shifting], *[np.ones_like(weights)] * model.has_sky]
-        at_nodes = [quadrature.pick(part) * self._root for part in parts]
+        parts = [*anchor.quasar[: 3 * self.shifting], *[np.ones_like(weighted)] * model.has_sky]
+        at_nodes = [self._node_weights.whitened(quadrature.pick(part)) for part in parts]
         images, overlaps = self.draw(anchor.point[None])
         amplitudes = self.amplitudes(anchor.point[None])[0]
         self._fixed = np.array([*at_nodes, amplitudes @ np.array([*images[0], *at_nodes])])
         self._fixed_overlaps = np.array([np.vdot(part, weighted) for part in parts])
         self._fixed_gram = self._fixed @ self._fixed.T
         if model.has_sky:  # it alone reaches the pixels beyond the nodes
-            beyond = max(weights.sum() - node_weights.sum(), 0)
+            beyond = max(weights.inverse_variance.sum() - self._node_weights.inverse_variance.sum(), 0)
             levels = np.array([1, anchor.point[p.SKY]])
             self._fixed_gram[-2:, -2:] += beyond * np.outer(levels, levels)
 
-        self.anchor_chi2 = anchor.chi2(weights)
+        self.anchor_chi2 = weights.chi2(anchor.residual)
         anchor_overlap = amplitudes @ np.concatenate([overlaps[0], self._fixed_overlaps])
         self._constant = self.anchor_chi2 + 2 * anchor_overlap + self._fixed_gram[-1, -1]
 
@@ -128,9 +130,8 @@ class Likelihood:
         if self.moving:
             sources[:, 1, :2], sources[:, 1, p.INDEX] = points[:, p.QUASAR_POSITION], points[:, p.INDEX]
         images, overlaps = self._renderer.draw(sources.reshape(-1, 6), self._probe)
-        images = images.reshape(*sources.shape[:2], -1)
-        images *= self._root
-        return images.astype(float), overlaps.reshape(sources.shape[:2])
+        white = self._node_weights.whitened(images.reshape(len(images), -1))
+        return white.reshape(*sources.shape[:2], -1).astype(float), overlaps.reshape(sources.shape[:2])
 
     def normal_equations(self, images: np.ndarray, overlaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The `gram` and `pull` of each row's drawn parts, followed by the fixed parts."""
@@ -148,7 +149,7 @@ class Likelihood:
 
     def quadratic(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The `gram` and `pull` at each point's non-linear parameters."""
-        batch = max(1, _CACHE_PIXELS // len(self._root))
+        batch = max(1, _CACHE_PIXELS // self.quadrature.size)
         parts = [
             self.normal_equations(*self.draw(points[i : i + batch])) for i in range(0, len(points), batch)
         ]
@@ -180,9 +181,9 @@ class Likelihood:
         exact, shifted = np.empty((2, len(points)))
         for i, (point, amplitudes) in enumerate(zip(points, self.amplitudes(points), strict=True)):
             drawn = self.model.draw(point)
-            exact[i] = shifted[i] = drawn.chi2(self.weights)
+            exact[i] = shifted[i] = self.weights.chi2(drawn.residual)
             if self.shifting:
                 linear = np.tensordot(amplitudes[1:4], self.anchor.quasar, 1)
                 residual = drawn.residual + amplitudes[1] * drawn.quasar[0] - linear
-                shifted[i] = np.vdot(residual * self.weights, residual)
+                shifted[i] = self.weights.chi2(residual)
         return self.chi2(points) - shifted, shifted - exact

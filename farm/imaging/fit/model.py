@@ -10,6 +10,7 @@ from farm.imaging.fit import parameters as p
 from farm.imaging.fit.point_spread import PointSpread
 from farm.imaging.fit.render import Renderer
 from farm.imaging.fit.sersic import fixed_index_tables, free_index_tables
+from farm.imaging.fit.weights import Weights
 from farm.imaging.scene import Scene
 
 #: The share of the smallest host's norm that the exact model's pass band may leave out.
@@ -39,6 +40,12 @@ class Pixels:
         #: Offsets from the scene's centre.
         self.rows, self.columns = np.arange(len(image)) - centre[1], np.arange(image.shape[1]) - centre[0]
         self.psf = PointSpread(scene.psf)
+        self.error_factor = scene.error_factor
+        self._patterns = None if scene.patterns is None else scene.patterns * (scene.error_factor / unit)
+
+    def weights(self, extra_variance: np.ndarray | float = 0.0) -> Weights:
+        """The scene's, with the variance that a model adds to it."""
+        return Weights(self.error_factor**-2 / (self.variance + extra_variance), self._patterns)
 
     def total_flux(self) -> float:
         """Roughly all the light above the sky, and at least ten times a pixel's noise."""
@@ -54,10 +61,6 @@ class Drawn:
     host: np.ndarray
     quasar: np.ndarray
     residual: np.ndarray
-
-    def chi2(self, weights: np.ndarray) -> float:
-        """-2 ln L, up to a constant (Berger et al. eq. 6)."""
-        return float(np.vdot(self.residual * weights, self.residual))
 
 
 class Model:
@@ -93,11 +96,11 @@ class Model:
             residual -= point[p.QUASAR_FLUX] * quasar[0]
         return Drawn(point, host, quasar, residual)
 
-    def weights(self, point: np.ndarray) -> np.ndarray:
-        """Inverse variances with the PSF star's noise: the squared unconvolved model ∗ the PSF's variance."""
+    def weights(self, point: np.ndarray) -> Weights:
+        """With the PSF star's noise: the squared unconvolved model ∗ the PSF's variance."""
         pixels = self.pixels
         if pixels.psf.variance is None:
-            return 1 / pixels.variance
+            return pixels.weights()
         # The host is squared on pixels about the quasar. Its faint outskirts' squares add nothing.
         x, y = point[p.QUASAR_POSITION] if self.has_quasar else point[[p.X, p.Y]]
         core = np.arange(-_NOISE_CORE_PIXELS, _NOISE_CORE_PIXELS + 1)
@@ -112,4 +115,4 @@ class Model:
         shape = [fft.next_fast_len(n, real=True) for n in noise.shape]
         spread = fft.irfft2(fft.rfft2(noise, shape) * fft.rfft2(unconvolved**2, shape), shape)
         extra = spread[len(core) - 1 : len(rows), len(core) - 1 : len(columns)]
-        return 1 / (pixels.variance + np.maximum(extra, 0))
+        return pixels.weights(np.maximum(extra, 0))

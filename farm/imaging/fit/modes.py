@@ -7,6 +7,7 @@ import numpy as np
 from farm.imaging.fit import parameters as p
 from farm.imaging.fit.amplitudes import solve_bounded
 from farm.imaging.fit.likelihood import Likelihood, Quadrature
+from farm.imaging.fit.weights import Weights
 
 #: A mode this far above the best in χ² holds no posterior mass.
 _RIVAL_CHI2 = 30.0
@@ -189,14 +190,14 @@ def scan(likelihood: Likelihood, rng: np.random.Generator) -> np.ndarray:
     return points[starts]
 
 
-def settle(quadrature: Quadrature, weights: np.ndarray, starts: np.ndarray) -> tuple[Likelihood, list[Mode]]:
+def settle(quadrature: Quadrature, weights: Weights, starts: np.ndarray) -> tuple[Likelihood, list[Mode]]:
     """Anchor the likelihood on the first start and descend, until the anchor is the best fit."""
     model = quadrature.model
     likelihood = Likelihood(quadrature, weights, model.draw(starts[0], slopes=True))
     for _ in range(_MAX_ANCHORS):
         modes = descend(likelihood, starts)
         if len(modes) > 1:
-            exact = [replace(mode, chi2=model.draw(mode.point).chi2(weights)) for mode in modes]
+            exact = [replace(mode, chi2=weights.chi2(model.draw(mode.point).residual)) for mode in modes]
             modes = sorted(exact, key=lambda mode: mode.chi2)
         promised = likelihood.anchor_chi2 - modes[0].chi2
         modes = [
@@ -208,12 +209,12 @@ def settle(quadrature: Quadrature, weights: np.ndarray, starts: np.ndarray) -> t
         drawn = model.draw(starts[0], slopes=True)
         # Slopes overshoot for a quasar that is much fainter than what lies under it.
         for _ in range(4):
-            if drawn.chi2(weights) < likelihood.anchor_chi2:
+            if weights.chi2(drawn.residual) < likelihood.anchor_chi2:
                 break
             anchor = likelihood.anchor.point
             halfway = (anchor + model.box.facing(anchor[p.ANGLE]).folded(drawn.point)) / 2
             drawn = model.draw(halfway, slopes=True)
-        if drawn.chi2(weights) >= likelihood.anchor_chi2:
+        if weights.chi2(drawn.residual) >= likelihood.anchor_chi2:
             break
         likelihood = Likelihood(quadrature, weights, drawn)
     return likelihood, modes

@@ -1,6 +1,6 @@
 """The fit's parameters as one vector, their priors as a box, and their translation for users."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -118,6 +118,19 @@ def physical(points: np.ndarray, box: Box, frame: Frame) -> dict[str, np.ndarray
     if SKY in box.free:
         columns["sky"] = points[:, SKY] * frame.flux_unit
     return {name: columns[name] for name in scene.QUANTITIES if name in columns}
+
+
+def native(values: Mapping[str, float], frame: Frame) -> np.ndarray:
+    """The inverse of `physical`, for one set of values."""
+    point = np.zeros(COUNT)
+    point[[X, Y]] = np.subtract((values["host_x"], values["host_y"]), frame.centre)
+    point[[A, B]] = np.divide((values["r_eff_arcsec"], values["r_minor_arcsec"]), frame.pixel_scale_arcsec)
+    point[[ANGLE, INDEX]] = np.radians(values["position_angle"]), values["sersic_index"]
+    point[[QUASAR_FLUX, HOST_FLUX]] = frame.fluxes([values["host_mag"], values.get("quasar_mag", np.inf)])
+    if "quasar_x" in values:
+        point[QUASAR_POSITION] = np.subtract((values["quasar_x"], values["quasar_y"]), frame.centre)
+    point[SKY] = values.get("sky", 0) / frame.flux_unit
+    return point
 
 
 def limit_flags(percentiles: dict[str, np.ndarray], box: Box, frame: Frame) -> Flags:

@@ -1,10 +1,13 @@
 """The hostless fit: a point source and, if wanted, the sky."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from farm.errors import InputError
 from farm.imaging.fit.model import Pixels
+from farm.imaging.fit.weights import Weights
 from farm.imaging.scene import PointSourceFit
 
 _SEARCH_CORE_PIXELS = 6
@@ -39,20 +42,19 @@ def brightest_position(pixels: Pixels, max_offset: float) -> np.ndarray:
 
 def fit_hostless(
     pixels: Pixels,
-    weights: np.ndarray,
+    weights: Weights,
     start: np.ndarray,
     max_offset: float,
     sky: bool,
     tolerance: float = _CHI2_TOLERANCE,
 ) -> PointSourceFit:
     """Newton steps in position from `start`, halved if they fail. The result is in the fit's units."""
-    root = np.sqrt(weights)
-    data = (pixels.image * root).ravel()
+    data, flat = weights.whitened(pixels.image.ravel()), weights.whitened(np.ones((1, pixels.image.size)))
     linear = [0, 3] if sky else [0]
     best, position, step, last_gradient = None, start, np.zeros(2), np.zeros(2)
     for _ in range(_MAX_STEPS):
         stack = pixels.psf.images(position[0], position[1], pixels.rows, pixels.columns, slopes=True)
-        design = np.concatenate([stack * root, root[None]]).reshape(4, -1)
+        design = np.concatenate([weights.whitened(stack.reshape(3, -1)), flat])
         gram, pull = design @ design.T, design @ data
         amplitudes = np.zeros(4)
         amplitudes[linear] = np.linalg.solve(gram[np.ix_(linear, linear)], pull[linear])
@@ -63,8 +65,11 @@ def fit_hostless(
             step = step / 2
             position = position - step
             continue
+        flux, level = amplitudes[0], amplitudes[3]
+        flux_error = np.sqrt(np.linalg.inv(gram[np.ix_(linear, linear)])[0, 0])
+        position_error = 1 / np.sqrt(flux**2 * gram[1, 1] + max_offset**-2)
         best = PointSourceFit(
-            amplitudes[0], position[0], position[1], amplitudes[3], amplitudes[0] * stack[0], chi2
+            flux, position[0], position[1], level, flux * stack[0], chi2, flux_error, position_error
         )
         gradient = amplitudes[0] * (pull - gram @ amplitudes)[1:3]
         curvature = amplitudes[0] ** 2 * gram[1:3, 1:3] + 1e-9 * np.eye(2)
@@ -77,24 +82,17 @@ def fit_hostless(
             break
         position, last_gradient = position + step, gradient
     assert best is not None
-    return best
+    return replace(best, image=best.image + weights.explained(pixels.image - best.image - best.sky))
 
 
-def fit_sky_alone(pixels: Pixels, weights: np.ndarray, sky: bool) -> PointSourceFit:
+def fit_sky_alone(pixels: Pixels, weights: Weights, sky: bool) -> PointSourceFit:
     """The hostless fit of a scene without a quasar."""
-    level = float(np.average(pixels.image, weights=weights)) if sky else 0.0
-    return PointSourceFit(
-        0, 0, 0, level, np.zeros_like(weights), float(np.sum(weights * (pixels.image - level) ** 2))
-    )
+    level = float(np.average(pixels.image, weights=weights.inverse_variance)) if sky else 0.0
+    return PointSourceFit(0, 0, 0, level, np.zeros_like(pixels.image), weights.chi2(pixels.image - level))
 
 
 def in_scene_units(fit: PointSourceFit, pixels: Pixels) -> PointSourceFit:
+    """From the fit's units."""
     unit, (x, y) = pixels.frame.flux_unit, pixels.frame.centre
-    return PointSourceFit(
-        float(fit.flux * unit),
-        float(fit.x + x),
-        float(fit.y + y),
-        float(fit.sky * unit),
-        fit.image * unit,
-        fit.chi2,
-    )
+    scaled = {name: getattr(fit, name) * unit for name in ("flux", "flux_error", "sky", "image")}
+    return replace(fit, x=float(fit.x + x), y=float(fit.y + y), **scaled)

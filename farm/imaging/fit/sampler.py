@@ -123,7 +123,11 @@ class HostSampler:
 
         chi2 = likelihood.chi2_of(gram, pull, amplitudes)
         log_density = -(chi2 - likelihood.anchor_chi2) / 2 - log_drawn
-        if likelihood.shifting:
+        if likelihood.shifting and len(likelihood.weights.patterns):
+            # An inexact PSF is lopsided too, so the prior is flat in flux × shift. One flat in position would
+            # open a funnel wherever a compact host can take the quasar's light.
+            points[:, p.QUASAR_POSITION] = points[:, p.QUASAR_POSITION].clip(box.low[p.X], box.high[p.X])
+        elif likelihood.shifting:
             # The prior is uniform in the quasar's position, but flux × shift was drawn.
             log_density -= 2 * np.log(points[:, p.QUASAR_FLUX])
         inside = box.holds(points) & np.isfinite(log_density)

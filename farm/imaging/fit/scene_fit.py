@@ -1,16 +1,27 @@
 """Fit a point source and a Sérsic host to a scene (Berger et al. §2.3)."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from farm.imaging.fit import parameters as p
+from farm.imaging.fit.influence import Influence, influence
 from farm.imaging.fit.likelihood import DETAILS, Detail, Likelihood, Quadrature
 from farm.imaging.fit.model import Drawn, Model, Pixels
 from farm.imaging.fit.modes import Mode, descend, scan, settle
 from farm.imaging.fit.point_source import brightest_position, fit_hostless, fit_sky_alone, in_scene_units
 from farm.imaging.fit.sampler import HostSampler
-from farm.imaging.scene import OFFSET_PIXELS, UNCONVERGED, FitOptions, PointSourceFit, Scene, SceneFit
+from farm.imaging.fit.weights import Weights
+from farm.imaging.scene import (
+    OFFSET_PIXELS,
+    UNCONVERGED,
+    BestFit,
+    FitOptions,
+    PointSourceFit,
+    Scene,
+    SceneFit,
+)
 from farm.inference.flag import Flags
 from farm.inference.posterior import Posterior
 from farm.inference.provenance import Provenance
@@ -18,6 +29,8 @@ from farm.inference.provenance import Provenance
 #: The scatter allowed between the likelihood's χ² and the exact one, over the posterior. An error this large
 #: could move a percentile by half as many standard deviations.
 _CHI2_ERROR = 0.2
+#: The same where the PSF is inexact, and the errors themselves are known no better.
+_INEXACT_CHI2_ERROR = 0.5
 #: Past this, even at the finest detail, the fit is flagged.
 _WORST_CHI2_ERROR = 1.0
 _CHECKS = 5
@@ -35,10 +48,10 @@ def fit_point_source(
     """The hostless fit alone, with the PSF star's noise in the variance."""
     pixels = Pixels(scene)
     start = brightest_position(pixels, max_offset_pixels)
-    fit = fit_hostless(pixels, 1 / pixels.variance, start, max_offset_pixels, sky)
+    fit = fit_hostless(pixels, pixels.weights(), start, max_offset_pixels, sky)
     if pixels.psf.variance is not None:
-        variance = pixels.variance + fit.flux**2 * pixels.psf.noise(fit.x, fit.y, pixels.rows, pixels.columns)
-        fit = fit_hostless(pixels, 1 / variance, np.array([fit.x, fit.y]), max_offset_pixels, sky)
+        weights = pixels.weights(fit.flux**2 * pixels.psf.noise(fit.x, fit.y, pixels.rows, pixels.columns))
+        fit = fit_hostless(pixels, weights, np.array([fit.x, fit.y]), max_offset_pixels, sky)
     return in_scene_units(fit, pixels)
 
 
@@ -68,13 +81,7 @@ def fit_scene(scene: Scene, options: FitOptions, rng: np.random.Generator) -> Sc
     unconverged = Flags.where({UNCONVERGED: chain.ess < options.min_ess or not accurate})
     return SceneFit(
         posterior=posterior,
-        best={
-            name: float(value[0]) for name, value in p.physical(best.point[None], model.box, frame).items()
-        },
-        quasar_image=best.quasar[0] * (best.point[p.QUASAR_FLUX] * frame.flux_unit),
-        host_image=best.host * (best.point[p.HOST_FLUX] * frame.flux_unit),
-        variance=np.divide(frame.flux_unit**2, weights, out=np.full_like(weights, np.inf), where=pixels.good),
-        chi2=best.chi2(weights),
+        **vars(_described(model, weights, best)),
         pixels=int(pixels.good.sum()),
         ess=chain.ess,
         flags=Flags(unconverged + p.limit_flags(posterior.percentiles, model.box, frame)),
@@ -83,16 +90,48 @@ def fit_scene(scene: Scene, options: FitOptions, rng: np.random.Generator) -> Sc
     )
 
 
+def best_fit(scene: Scene, options: FitOptions, rng: np.random.Generator) -> BestFit:
+    """The search for the best fit, without the sampling."""
+    model, guess = _set_up(scene, options)
+    likelihood, _ = _search(model, guess, rng)
+    return _described(model, likelihood.weights, likelihood.anchor)
+
+
+def host_influence(
+    scene: Scene, options: FitOptions, values: Mapping[str, float], free_shape: bool = True
+) -> Influence:
+    """How the fit of a host with these parameters answers to any light that is added to the scene."""
+    pixels = Pixels(scene)
+    point = p.native(values, pixels.frame)
+    model = Model(pixels, p.prior_box(options, pixels.frame, point[p.QUASAR_FLUX], point[p.HOST_FLUX]))
+    return influence(model, model.weights(point), model.draw(point, slopes=True), free_shape)
+
+
+def _described(model: Model, weights: Weights, drawn: Drawn) -> BestFit:
+    pixels, unit = model.pixels, model.pixels.frame.flux_unit
+    columns = p.physical(drawn.point[None], model.box, pixels.frame)
+    blur = weights.explained(drawn.residual) * unit
+    with np.errstate(divide="ignore"):
+        variance = (unit / pixels.error_factor) ** 2 / weights.inverse_variance
+    return BestFit(
+        best={name: float(column[0]) for name, column in columns.items()},
+        quasar_image=drawn.quasar[0] * (drawn.point[p.QUASAR_FLUX] * unit) + blur,
+        host_image=drawn.host * (drawn.point[p.HOST_FLUX] * unit),
+        blur_image=blur,
+        variance=variance,
+        chi2=weights.chi2(drawn.residual),
+    )
+
+
 def _set_up(scene: Scene, options: FitOptions) -> tuple[Model, np.ndarray]:
     """The model within its priors, and a first guess from a rough hostless fit."""
     pixels = Pixels(scene)
     max_offset = options.priors.offset_pixels(scene.pixel_scale_arcsec)
-    position = brightest_position(pixels, max_offset)
+    # Patterns lie about the centre. The variance that comes with them hides the brightest pixel.
+    position = brightest_position(pixels, max_offset) if scene.patterns is None else np.zeros(2)
     guess = np.zeros(p.COUNT)
     if options.quasar:
-        rough = fit_hostless(
-            pixels, 1 / pixels.variance, position, max_offset, options.fit_sky, tolerance=1e3
-        )
+        rough = fit_hostless(pixels, pixels.weights(), position, max_offset, options.fit_sky, tolerance=1e3)
         position = np.array([rough.x, rough.y])
         guess[[p.QUASAR_X, p.QUASAR_Y, p.QUASAR_FLUX, p.SKY]] = rough.x, rough.y, rough.flux, rough.sky
     guess[[p.X, p.Y, p.INDEX]] = *position, 1.5
@@ -140,7 +179,11 @@ def _explore(
     """
     model, weights, quadrature = likelihood.model, likelihood.weights, likelihood.quadrature
     finer = [detail for detail in DETAILS if detail.reach > quadrature.detail.reach]
-    moving = np.diag(modes[0].covariance)[p.QUASAR_POSITION].max() > _FIRM_POSITION_PIXELS**2
+    position_error = np.sqrt(np.diag(modes[0].covariance)[p.QUASAR_POSITION].max())
+    moving = position_error > _FIRM_POSITION_PIXELS * model.pixels.error_factor
+    # What a linear shift leaves out is a blur, and a PSF with patterns is uncertain by more than that.
+    inexact = len(weights.patterns) > 0
+    allowed = _INEXACT_CHI2_ERROR if inexact else _CHI2_ERROR
     for _ in range(_MAX_ATTEMPTS):
         sampled = likelihood
         if moving:
@@ -151,6 +194,7 @@ def _explore(
         # Rivals are checked too, because an error could be what keeps the draws away from one.
         rivals = [mode.point for mode in modes[1:] if mode.chi2 < modes[0].chi2 + 5 * _MISSED_CHI2]
         of_quadrature, of_shift = sampled.errors(np.vstack([sampler.choose(_CHECKS), *rivals]))
+        of_shift *= not inexact
         error = np.std(of_quadrature + of_shift, ddof=1)
         starts = [mode.point for mode in modes]
         best_draw, least_chi2 = sampler.best_draw()
@@ -158,7 +202,7 @@ def _explore(
             starts.insert(0, best_draw)
             if error > _WORST_CHI2_ERROR and finer:
                 quadrature = Quadrature(model, finer.pop(0))
-        elif error < _CHI2_ERROR:
+        elif error < allowed:
             break
         elif np.std(of_shift) > np.std(of_quadrature):
             moving = True

@@ -10,10 +10,12 @@ from pydantic import Discriminator, Field, Tag, ValidationInfo, field_validator,
 from farm.cosmology import Cosmology
 from farm.imaging.filters import BUILT_IN_FILTERS, FilterName, Sensitivity, built_in_sensitivity
 from farm.imaging.mocks.clumpy import ClumpyDiscs
-from farm.imaging.scene import HOST_MAG_PRIOR, OFFSET_PIXELS, FitOptions, ModelSettings
+from farm.imaging.scene import HOST_MAG_PRIOR, OFFSET_PIXELS, FitOptions
+from farm.imaging.settings import HostSettings
+from farm.inputs.images.planes import ImagePath
 from farm.inputs.tables.photometry import BUNDLED, LIMIT_ERROR_MAG, read_photometry
 from farm.job import JobSettings
-from farm.settings import InputPath, PresetSettings, Range, Settings, layered, resolve_path
+from farm.settings import InputPath, Range, Settings, resolve_path
 
 T = TypeVar("T")
 Method = Literal["default", "paper"]
@@ -95,10 +97,10 @@ class Target(Settings):
 class PsfSettings(Settings):
     """`sky`, `star` and `star_mag` each take one value, a list to draw from, or a table by filter."""
 
-    sky: Choices[InputPath] | None = Field(
+    sky: Choices[ImagePath] | None = Field(
         None, description="FITS PSF that makes the images; the default is the built-in optical model"
     )
-    star: Choices[InputPath] | None = Field(
+    star: Choices[ImagePath] | None = Field(
         None, description="FITS PSF that makes the star given to the fit; the default is the sky's"
     )
     star_mag: Choices[Magnitude] = Field(17.0, description="AB magnitude of that star")
@@ -144,11 +146,15 @@ class SourceSettings(Settings):
         return [path for band in bands for path in for_filter(self.stamps or self.particles, band)]
 
 
-class HostBiasSettings(ModelSettings, PresetSettings, JobSettings):
+class HostBiasSettings(HostSettings, JobSettings):
     """Mock quasar hosts, each fitted with and without its quasar (Berger et al.)."""
 
+    #: The paper's mocks have no sky to fit, and it takes their PSF and their noise as known.
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "berger": {
+            "psf_error": False,
+            "neighbours": "keep",
+            "noise_factor": 1.0,
             "fit_sky": False,
             "priors": {
                 "host_mag": list(HOST_MAG_PRIOR),
@@ -191,10 +197,6 @@ class HostBiasSettings(ModelSettings, PresetSettings, JobSettings):
                 "fill them in or remove the rows"
             )
         return table.rows()
-
-    @classmethod
-    def completed(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return super().completed(layered({"preset": "berger"}, given))
 
     @model_validator(mode="after")
     def _targets_are_covered(self) -> Self:

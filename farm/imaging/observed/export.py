@@ -8,9 +8,10 @@ import numpy as np
 import tomli_w
 
 from farm.errors import InputError
+from farm.imaging.filters import NIRCAM_FILTERS, PIXEL_ARCSEC
 from farm.imaging.observed.result import HostFit
 from farm.imaging.scene import NJY_ZEROPOINT
-from farm.inputs.images.stamp import require_between
+from farm.inputs.images.stamp import header_filter, require_between
 from farm.inputs.tables.writer import write_table
 
 _CHAIN_UNITS = {"mag": "mag", "arcsec": "arcsec", "angle": "deg", "x": "pix", "y": "pix"}
@@ -27,9 +28,9 @@ def write_chain(fit: HostFit, path: str | Path) -> None:
 
 
 def write_model(fit: HostFit, path: str | Path) -> None:
-    """The best model as FITS, with its parts in the extensions QUASAR and HOST."""
-    parts = {"QUASAR": fit.best.quasar_image, "HOST": fit.best.host_image}
-    _write_images(fit, path, {"MODEL": fit.best.model_image, **parts})
+    """The best model as FITS, with its parts in the extensions QUASAR, HOST and NEIGHBOURS."""
+    parts = {"QUASAR": fit.best.quasar_image, "HOST": fit.best.host_image, "NEIGHBOURS": fit.neighbour_image}
+    _write_images(fit, path, {"MODEL": fit.best.model_image + fit.neighbour_image, **parts})
 
 
 def write_residual(fit: HostFit, path: str | Path) -> None:
@@ -66,18 +67,22 @@ def describe_target(
     header: Any, has_quasar: bool, name: str, z: float, filter: str | None, exposure_s: float | None
 ) -> dict[str, Any]:
     """The keys of a `[[targets]]` entry that need no fit, so that bad ones can be refused before it."""
-    from farm.imaging.filters import NIRCAM_FILTERS  # brings pydantic, which a plain fit does without
-
     require_between("--z", z, 0.01, 20)
     require_between("--exposure", exposure_s, 1, 1e7, "s")
     if not has_quasar:
         raise InputError("a [[targets]] entry needs a quasar; leave out --no-quasar")
     if not name.strip():
         raise InputError("--target is empty; give the quasar's name")
-    filter = filter or _first(
-        header, ("PUPIL", "FILTER"), lambda value: re.fullmatch(r"F\d{3}[A-Z]2?", value)
+    if (instrument := str(header.get("INSTRUME") or "NIRCAM").strip()).upper() != "NIRCAM":
+        named = filter or header_filter(header) or "its images"
+        raise InputError(
+            f"campaigns cannot simulate {named} of {instrument}, only NIRCam; leave out --target"
+        )
+    filter = filter or header_filter(header)
+    times = (header.get(keyword) for keyword in ("EFFEXPTM", "XPOSURE", "EXPTIME"))
+    exposure_s = exposure_s or next(
+        (time for time in times if isinstance(time, int | float) and time > 1), None
     )
-    exposure_s = exposure_s or _first(header, ("EFFEXPTM", "XPOSURE", "EXPTIME"), lambda value: value > 1)
     if filter is None or exposure_s is None:
         option = "--filter" if filter is None else "--exposure"
         raise InputError(f"the [[targets]] entry needs {option}, which the image's header does not give")
@@ -106,20 +111,11 @@ def targets_entry(
     return "[[targets]]\n" + tomli_w.dumps(entry)
 
 
-def _first(header: Any, keywords: tuple[str, ...], is_usable: Any) -> Any:
-    for keyword in keywords:
-        try:
-            if is_usable(header.get(keyword)):
-                return header[keyword]
-        except TypeError:  # absent, or of the wrong type
-            continue
-    return None
-
-
 def _mock_sky_rms_njy(fit: HostFit) -> float:
     """The white noise of one mock pixel that gives this image's noise in an aperture."""
-    from farm.imaging.filters import PIXEL_ARCSEC  # brings pydantic, which a plain fit does without
-
-    sigma = np.sqrt(np.nanmedian(fit.stamp.variance)) * fit.noise_factor
+    sigma = (
+        np.sqrt(np.nanmedian(fit.stamp.variance) * fit.measurement.appraisal.noise.map_scale)
+        * fit.noise_factor
+    )
     sigma_njy = sigma * 10 ** (0.4 * (NJY_ZEROPOINT - fit.zeropoint))
     return float(sigma_njy * PIXEL_ARCSEC / fit.pixel_scale_arcsec)

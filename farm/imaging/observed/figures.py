@@ -1,16 +1,20 @@
 """Figures of a real image's fit."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import AsinhNorm, Normalize
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
 from farm.figures import posterior, styled_figure
 from farm.imaging.observed.locate import distances
 from farm.imaging.observed.result import HostFit
 
-_MASKED = "0.75"
+_MASKED, _MOST_STARS = "0.75", 12
 _CORNER_LABELS = {
     "host_mag": "Host (AB)",
     "quasar_mag": "Quasar (AB)",
@@ -22,51 +26,131 @@ _CORNER_LABELS = {
 
 
 def fit_figure(fit: HostFit) -> Figure:
-    """The data, the model, the data without the quasar, the residual and the radial profile."""
-    best, scale = fit.best, fit.pixel_scale_arcsec
-    source = "host" if fit.quasar_mag is None else "quasar"
-    x, y = best.best[f"{source}_x"], best.best[f"{source}_y"]
-    height, width = best.variance.shape
-    extent = (-(x + 0.5) * scale, (width - x - 0.5) * scale, -(y + 0.5) * scale, (height - y - 0.5) * scale)
-    used = np.isfinite(best.variance)
-    noise = np.sqrt(np.nanmedian(fit.stamp.variance))
-    data, model = (fit.stamp.image - best.sky_level) / noise, (best.model_image - best.sky_level) / noise
-    peak = max(np.nanmax(model), 10)
-    light = AsinhNorm(3, -3, peak)
-    panels = {
-        "Data": (data, light, "magma"),
-        "Model": (model, light, "magma"),
-        "Data − quasar": (np.where(used, data - best.quasar_image / noise, np.nan), light, "magma"),
-        "Residual": (
-            np.where(used, fit.residual / np.sqrt(best.variance), np.nan),
-            Normalize(-5, 5),
-            "RdBu_r",
-        ),
-    }
-    with styled_figure(7.1, 5.6) as figure:
-        grid = figure.add_gridspec(3, 4, height_ratios=(1, 0.06, 1.4))
+    """The data, the model, the data without the quasar, the residual, the radial profile and the stars.
+
+    Without a detection the model is the hostless one.
+    """
+    stars = fit.band.psfs[:_MOST_STARS] if len(fit.band.psfs) > 1 or fit.band.stars else []
+    heights = [1, 0.06, 1.3, *[0.5] * bool(stars)]
+    with styled_figure(7.1, 2.3 * sum(heights) + 0.4) as figure:
+        grid = figure.add_gridspec(len(heights), 4, height_ratios=heights)
         axes = [figure.add_subplot(grid[0, column]) for column in range(4)]
-        pictures = []
-        for ax, (title, (image, norm, colours)) in zip(axes, panels.items(), strict=True):
-            colormap = colormaps[colours].with_extremes(bad=_MASKED)
-            pictures.append(ax.imshow(image, norm=norm, cmap=colormap, extent=extent))
-            ax.set(title=title, xlabel="arcsec")
-            ax.tick_params(labelleft=ax is axes[0])
-        axes[0].set_ylabel("arcsec")
-        ticks = [0, *10.0 ** np.arange(1, np.log10(peak))]
+        light, residual = draw_images(axes, fit)
+        ticks = [0, *10.0 ** np.arange(1, np.log10(light.get_clim()[1]))]
         left, right = figure.add_subplot(grid[1, :3]), figure.add_subplot(grid[1, 3])
-        figure.colorbar(pictures[0], left, orientation="horizontal", label="Light / sky noise", ticks=ticks)
-        figure.colorbar(pictures[3], right, orientation="horizontal", label="Residual / error")
-        _draw_profile(figure.add_subplot(grid[2, :]), fit, (x, y))
+        figure.colorbar(light, left, orientation="horizontal", label="Light / sky noise", ticks=ticks)
+        figure.colorbar(residual, right, orientation="horizontal", label="Residual / error")
+        _draw_profile(figure.add_subplot(grid[2, :]), fit)
+        if stars:
+            row = grid[3, :].subgridspec(1, max(len(stars), 6))
+            draw_stars([figure.add_subplot(row[place]) for place in range(len(stars))], fit)
+        figure.suptitle(heading(fit), fontsize=9, parse_math=False)
     return figure
 
 
-def _draw_profile(ax: Axes, fit: HostFit, centre: tuple[float, float]) -> None:
+def heading(fit: HostFit) -> str:
+    """The name and the filter, and the flags."""
+    name = fit.name or Path(fit.stamp.label).name
+    return "  ".join(filter(None, [name, fit.filter])) + "\nFlags: " + (", ".join(fit.flags) or "none")
+
+
+def _model(fit: HostFit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The data without the sky, and the quasar and the host that are shown."""
+    best = fit.best
+    if fit.host_detected:
+        return fit.stamp.image - best.sky_level, best.quasar_image, best.host_image
+    return fit.stamp.image - best.hostless.sky, best.hostless.image, np.zeros(best.variance.shape)
+
+
+def _centre(fit: HostFit) -> tuple[float, float]:
+    best = fit.best
+    if fit.quasar_mag is None:
+        return best.best["host_x"], best.best["host_y"]
+    return (
+        (best.best["quasar_x"], best.best["quasar_y"])
+        if fit.host_detected
+        else (best.hostless.x, best.hostless.y)
+    )
+
+
+def _reach_arcsec(fit: HostFit) -> float:
+    """How far from the source the figure goes: past the host and any fitted neighbour, within the stamp."""
+    x, y = fit.stamp.in_image(*_centre(fit))
+    apart = [np.hypot(each["x"] - x, each["y"] - y) * fit.pixel_scale_arcsec + 0.3 for each in fit.neighbours]
+    wanted = max(
+        1.0, 7 * fit.measurement.appraisal.fwhm_arcsec, 4 * fit.r_eff_arcsec[1] * fit.host_detected, *apart
+    )
+    return min(wanted, max(fit.stamp.image.shape) * fit.pixel_scale_arcsec / 2)
+
+
+def draw_images(axes: Sequence[Axes], fit: HostFit) -> tuple[AxesImage, AxesImage]:
+    """Data, model, data less quasar and residual on four axes. Gives the first and the last picture."""
+    (x, y), scale, variance = _centre(fit), fit.pixel_scale_arcsec, fit.best.variance
+    height, width = variance.shape
+    extent = (-(x + 0.5) * scale, (width - x - 0.5) * scale, -(y + 0.5) * scale, (height - y - 0.5) * scale)
+    data, quasar, host = _model(fit)
+    others, reach = fit.neighbour_image, _reach_arcsec(fit)
+    noise = np.sqrt(np.median(variance[np.isfinite(variance)]))
+    left = np.where(np.isfinite(variance), data - quasar - others, np.nan)
+    light = AsinhNorm(3, -3, max(np.max(quasar + host) / noise, 10))
+    hostless = "" if fit.host_detected else ", no host"
+    panels = {
+        "Data": (data / noise, light, "magma"),
+        f"Model{hostless}": ((quasar + host + others) / noise, light, "magma"),
+        "Data − quasar": (left / noise, light, "magma"),
+        f"Residual{hostless}": ((left - host) / np.sqrt(variance), Normalize(-5, 5), "RdBu_r"),
+    }
+    pictures = []
+    for ax, (title, (image, norm, colours)) in zip(axes, panels.items(), strict=True):
+        colormap = colormaps[colours].with_extremes(bad=_MASKED)
+        pictures.append(ax.imshow(image, norm=norm, cmap=colormap, extent=extent))
+        ax.set(title=title, xlabel="arcsec", xlim=(-reach, reach), ylim=(-reach, reach))
+        ax.tick_params(labelleft=ax is axes[0])
+    axes[0].set_ylabel("arcsec")
+    _draw_compass(axes[0], fit)
+    return pictures[0], pictures[3]
+
+
+def _draw_compass(ax: Axes, fit: HostFit) -> None:
+    """East and north, or x and y for an image with no world coordinates."""
+    world = fit.stamp.world
+    names, arrows = (
+        ("EN", world.compass(*np.add(_centre(fit), fit.stamp.corner))) if world else ("xy", np.eye(2))
+    )
+    origin = np.array([0.8, 0.2]) - 0.06 * arrows.sum(axis=1)
+    for name, arrow in zip(names, arrows.T, strict=True):
+        ax.annotate(
+            name,
+            tuple(origin),
+            tuple(origin + 0.19 * arrow),
+            xycoords="axes fraction",
+            arrowprops={"arrowstyle": "<-", "color": "white", "lw": 0.7, "shrinkA": 0, "shrinkB": 0},
+            color="white",
+            fontsize=7,
+            ha="center",
+            va="center",
+        )
+
+
+def draw_stars(axes: Sequence[Axes], fit: HostFit) -> None:
+    """The first stars that made the PSF, each under its pixel, and over the error of a host planted on it."""
+    for place, (ax, psf, record) in enumerate(zip(axes, fit.band.psfs, fit.psfs, strict=False)):
+        (x, y), half = psf.centre, _reach_arcsec(fit) / psf.pixel_scale_arcsec
+        ax.imshow(psf.image / psf.image.max(), norm=AsinhNorm(1e-3, -1e-3, 1), cmap="magma")
+        ax.set(xlim=(x - half, x + half), ylim=(y - half, y + half), xticks=[], yticks=[])
+        ax.set_title("{x:.0f}, {y:.0f}".format(**record) if "x" in record else f"PSF {place + 1}", fontsize=6)
+        if record["planted_error_mag"] is not None:
+            ax.set_xlabel(f"{record['planted_error_mag']:+.2f} mag", fontsize=6)
+
+
+def _draw_profile(ax: Axes, fit: HostFit) -> None:
     best, scale = fit.best, fit.pixel_scale_arcsec
     used = np.isfinite(best.variance)
-    radius = distances(used.shape, centre)[used]
+    radius = distances(used.shape, _centre(fit))[used]
     # Rings are a pixel wide in the core and widen outwards.
-    edges = np.unique(np.round(np.geomspace(1, min(used.shape) / 2, 28)))
+    edges = np.unique(
+        np.round(np.geomspace(1, min(min(used.shape) / 2, 1.5 * _reach_arcsec(fit) / scale), 28))
+    )
     ring = np.digitize(radius, edges)
     counts = np.bincount(ring, minlength=len(edges))[: len(edges)]
 
@@ -77,20 +161,15 @@ def _draw_profile(ax: Axes, fit: HostFit, centre: tuple[float, float]) -> None:
         return fit.zeropoint - 2.5 * np.log10(np.where(flux > 0, flux, np.nan) / scale**2)
 
     arcsec, error = mean(radius) * scale, np.sqrt(mean(best.variance[used]) / counts[counts > 0])
-    data, quasar, host = (
-        mean(image[used]) for image in (fit.stamp.image - best.sky_level, best.quasar_image, best.host_image)
-    )
+    image, *parts = _model(fit)
+    data, quasar, host = (mean(part[used]) for part in (image - fit.neighbour_image, *parts))
     points = [("Data", data, "k", "o")]
     ax.plot(arcsec, brightness(quasar + host), color="C3", label="Model")
     if fit.quasar_mag is not None:
         points.append(("Data − quasar", data - quasar, "C0", "s"))
         ax.plot(arcsec, brightness(quasar), "--", color="C1", label="Quasar")
-        ax.plot(
-            arcsec,
-            brightness(host),
-            color="C0",
-            label="Host" if fit.host_detected else "Sérsic (no detection)",
-        )
+        if fit.host_detected:
+            ax.plot(arcsec, brightness(host), color="C0", label="Host")
     for label, flux, colour, marker in points:
         seen = flux > error
         middle, bright, faint = (brightness(flux + sign * error)[seen] for sign in (0, 1, -1))
@@ -111,5 +190,6 @@ def _verdict(fit: HostFit) -> str:
 def corner_figure(fit: HostFit) -> Figure:
     """The posterior of each parameter that was free, other than the centres and the sky."""
     figure = posterior.corner_figure(fit.posterior, _CORNER_LABELS, digits=3)
-    figure.text(0.96, 0.95, _verdict(fit), ha="right", va="top")
+    figure.text(0.96, 0.96, heading(fit), ha="right", va="top", parse_math=False)
+    figure.text(0.96, 0.9, _verdict(fit), ha="right", va="top")
     return figure

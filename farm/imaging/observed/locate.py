@@ -4,10 +4,9 @@ import numpy as np
 from scipy import ndimage
 
 from farm.errors import InputError
+from farm.imaging.observed.observation import NEAR_ARCSEC, near_pixels
 from farm.inputs.images.stamp import Stamp
 
-#: How far from the given position the target is looked for, and at least how many pixels that is.
-NEAR_ARCSEC, NEAR_PIXELS = 0.3, 4.0
 SIGNIFICANCE = 5.0
 #: A peak this much fainter than one within `_WINGS_ARCSEC` of it is a knot in that source's wings.
 _KNOT_CONTRAST, _WINGS_ARCSEC = 30.0, 1.5
@@ -25,11 +24,6 @@ def smoothed(values: np.ndarray, good: np.ndarray, sigma_pixels: float) -> np.nd
     return total / np.maximum(weight, 0.3)
 
 
-def near_pixels(stamp: Stamp) -> float:
-    """The radius within which light is taken to be the target's own."""
-    return max(NEAR_ARCSEC / stamp.pixel_scale_arcsec, NEAR_PIXELS)
-
-
 def find_target(
     stamp: Stamp, fwhm_pixels: float, search_widely: bool, quasar: bool
 ) -> tuple[float, float] | None:
@@ -41,14 +35,14 @@ def find_target(
     good = np.isfinite(stamp.variance)
     sigma = max(fwhm_pixels / 2.355, 1.0)
     light = smoothed(stamp.image - np.median(stamp.image[good]), good, sigma)
-    noise = np.sqrt(np.median(stamp.variance[good]) / (4 * np.pi * sigma**2))
+    noise = stamp.pixel_noise / np.sqrt(4 * np.pi * sigma**2)
     away = distances(light.shape, stamp.position)
     further = (2, 4, 6) if quasar else (2,)
     for reach in (1, *further) if search_widely else (1,):
-        peak = np.where(away <= reach * near_pixels(stamp), light, -np.inf).argmax()
+        peak = np.where(away <= reach * near_pixels(stamp.pixel_scale_arcsec), light, -np.inf).argmax()
         y, x = np.unravel_index(peak, light.shape)
         around = distances(light.shape, (float(x), float(y)))
-        nearby = light[around <= _WINGS_ARCSEC / NEAR_ARCSEC * near_pixels(stamp)]
+        nearby = light[around <= _WINGS_ARCSEC / NEAR_ARCSEC * near_pixels(stamp.pixel_scale_arcsec)]
         knot = np.abs(nearby).max() / _KNOT_CONTRAST if search_widely else 0
         if light[y, x] >= max(SIGNIFICANCE * noise, light[around <= 3 * sigma].max(), knot):
             return float(x), float(y)

@@ -1,20 +1,25 @@
 """Finding a two-dimensional image, and its pixel scale, in a FITS file."""
 
+import gzip
 import re
+import shutil
+import tempfile
 import warnings
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BeforeValidator, PlainSerializer, SerializationInfo, ValidationInfo
 
 from farm.errors import InputError
 from farm.inference.provenance import Input
+from farm.settings import checksum, resolve_path
 
 #: An image: a FITS path, `FILE[EXTENSION]` or an array.
 Source = str | PathLike[str] | np.ndarray
@@ -34,13 +39,25 @@ class Plane:
     header: Any
     shape: tuple[int, int]
     pixels: Any  # anything that can be sliced
-    leading_axes: int = 0  # of length 1
+    leading: tuple[int, ...] = ()  # the lengths of any further axes
+    layer: int = 0  # which of a cube's images this is
 
-    def read(self, window: tuple[slice, slice] = _EVERYTHING) -> NDArray[np.float64]:
+    def read(self, window: tuple[slice, slice] = _EVERYTHING, dtype: type = float) -> NDArray[np.floating]:
         """The pixels in `window`, as native floats, with NaN where an array's own mask is set."""
-        # Whole rows are one read; astropy would unpack a gzipped file afresh for each part of a row.
-        values = self.pixels[(0,) * self.leading_axes + window[:1]][:, window[1]]
-        return np.ma.filled(np.ma.array(values, dtype=float, copy=True), np.nan)
+        layer = tuple(map(int, np.unravel_index(self.layer, self.leading))) if self.leading else ()
+        with reading_fits(self.label):
+            # Whole rows are one read; astropy would unpack a gzipped file afresh for each part of a row.
+            values = self.pixels[layer + window[:1]][:, window[1]]
+        return np.ma.filled(np.ma.array(values, dtype=dtype, copy=True), np.nan)
+
+    def layers(self) -> list["Plane"]:
+        """Each image of a cube, or else this one."""
+        count = int(np.prod(self.leading))
+        return (
+            [replace(self, layer=i, label=f"{self.label} plane {i + 1}") for i in range(count)]
+            if count > 1
+            else [self]
+        )
 
     def number(self, keyword: str) -> float | None:
         """The finite number under a header keyword, if the keyword is there."""
@@ -64,12 +81,29 @@ def split_extension(source: str | PathLike[str]) -> tuple[Path, str | None]:
     return Path(named[1]), re.sub(r"\s*,\s*", ",", named[2].strip().upper())
 
 
+def _resolve_image(value: Any, info: ValidationInfo) -> Path:
+    path, extension = split_extension(value) if isinstance(value, str | Path) else (value, None)
+    resolved = resolve_path(path, info)
+    return Path(f"{resolved}[{extension}]") if extension else resolved
+
+
+def _dump_image(source: Path, info: SerializationInfo) -> str:
+    if not (info.context or {}).get("checksums"):
+        return str(source)
+    path, extension = split_extension(source)
+    return checksum(path) + (f"[{extension}]" if extension else "")
+
+
+#: A setting's `InputPath` that may name an extension, as `FILE[0]`.
+ImagePath = Annotated[Path, BeforeValidator(_resolve_image), PlainSerializer(_dump_image, when_used="json")]
+
+
 def recorded(sources: Mapping[str, object]) -> list[Input]:
     """The provenance of the sources, or lists of them, that were given for each role."""
     inputs = []
     for role, given in sources.items():
         for source in given if isinstance(given, list | tuple) else [given]:
-            if isinstance(source, str | PathLike):
+            if isinstance(source, str | PathLike) and split_extension(source)[0].exists():
                 path, extension = split_extension(source)
                 inputs.append(Input.of(role, path, {"extension": extension} if extension else None))
             elif isinstance(source, np.ndarray):
@@ -78,22 +112,39 @@ def recorded(sources: Mapping[str, object]) -> list[Input]:
 
 
 @contextmanager
-def open_planes(source: Any, role: str, maps: Collection[str] = ()) -> Iterator[list[Plane]]:
+def open_planes(
+    source: Source, role: str, maps: Collection[str] = (), *, cubes: bool = False, unpack: bool = False
+) -> Iterator[list[Plane]]:
     """The images in a file, the one that `FILE[EXTENSION]` names, or an array as an image.
 
-    A SCI extension that is named comes with those of its version that are called one of `maps`.
+    Args:
+        role: What messages call it.
+        maps: A SCI extension that is named comes with those of its version that are called one of these.
+        cubes: Stacks of images count too.
+        unpack: Many parts will be read, so a gzipped file is unpacked once, into the temporary folder.
     """
     if not isinstance(source, str | PathLike):
-        yield [_array_plane(source, role)]
+        yield [_array_plane(source, role, cubes)]
         return
     from astropy.io import fits
 
     path, wanted = split_extension(source)
     if not path.is_file():
         raise InputError(f"the {role} {path} {'is not a file' if path.exists() else 'does not exist'}")
-    # An open file, so that astropy takes no name for an address to download from.
-    with reading_fits(f"the {role} {path}"), path.open("rb") as file, fits.open(file, memmap=False) as hdus:
-        yield _file_planes(hdus, path, wanted, role, maps)
+    with ExitStack() as stack:
+        with reading_fits(f"the {role} {path}"):
+            readable = path
+            if unpack and path.suffix == ".gz":
+                readable = Path(stack.enter_context(tempfile.TemporaryDirectory())) / path.stem
+                with gzip.open(path) as packed, readable.open("wb") as unpacked:
+                    shutil.copyfileobj(packed, unpacked)
+            # An open file, so that astropy takes no name for an address to download from.
+            hdus = stack.enter_context(fits.open(stack.enter_context(readable.open("rb")), memmap=False))
+            planes = _file_planes(hdus, path, wanted, role, maps, cubes)
+        try:
+            yield planes
+        except fits.VerifyError as error:  # a card is parsed only when it is asked for
+            raise InputError(f"the {role} {path} has a damaged header: {error}") from None
 
 
 @contextmanager
@@ -112,15 +163,18 @@ def reading_fits(label: str) -> Iterator[None]:
             raise InputError(f"{label} is not FITS, or is cut short or damaged: {reason}") from None
 
 
-def _array_plane(source: Any, role: str) -> Plane:
+def _array_plane(source: Any, role: str, cubes: bool) -> Plane:
     unit = getattr(source, "unit", None)
     array = np.asanyarray(source if unit is None else getattr(source, "value", source))
-    if array.ndim != 2 or array.size == 0 or array.dtype.kind not in "biuf":
+    if array.ndim not in (2, 2 + cubes) or array.size == 0 or array.dtype.kind not in "biuf":
         raise InputError(f"the {role} must be a FITS file's path or a two-dimensional array of numbers")
-    return Plane(f"the {role}", "", {} if unit is None else {"BUNIT": str(unit)}, array.shape, array)
+    header = {} if unit is None else {"BUNIT": str(unit)}
+    return Plane(f"the {role}", "", header, array.shape[-2:], array, array.shape[:-2])
 
 
-def _file_planes(hdus: Any, path: Path, wanted: str | None, role: str, maps: Collection[str]) -> list[Plane]:
+def _file_planes(
+    hdus: Any, path: Path, wanted: str | None, role: str, maps: Collection[str], cubes: bool
+) -> list[Plane]:
     chosen = [
         hdu
         for number, hdu in enumerate(hdus)
@@ -131,21 +185,21 @@ def _file_planes(hdus: Any, path: Path, wanted: str | None, role: str, maps: Col
         version = [hdu for hdu in hdus if hdu.ver == chosen[0].ver]
         if sum(hdu.name.upper() == "SCI" for hdu in version) == 1:
             chosen += [hdu for hdu in version if hdu.name.upper() in maps]
-    planes, cubes = [], []
+    planes, refused = [], []
     for number, hdu in enumerate(hdus):
         shape: Any = hdu.shape if hdu.is_image else ()
         if len(shape) < 2 or 0 in shape or hdu not in chosen:
             continue
-        if max(shape[:-2], default=1) > 1:
-            cubes.append(shape)
+        if max(shape[:-2], default=1) > 1 and not cubes:
+            refused.append(shape)
             continue
         header = hdu.header.copy()
         if not hdus[0].shape:  # an empty first unit describes the whole file
             header.extend(hdus[0].header, unique=True)
         label = f"{path}[{hdu.name or number}]" if number else str(path)
-        planes.append(Plane(label, hdu.name.upper(), header, shape[-2:], hdu.section, len(shape) - 2))
+        planes.append(Plane(label, hdu.name.upper(), header, shape[-2:], hdu.section, shape[:-2]))
     if not planes:
-        found = f"a cube of shape {cubes[0]}; save one of its planes" if cubes else "no image"
+        found = f"a cube of shape {refused[0]}; save one of its planes" if refused else "no image"
         raise InputError(f"the {role} {path} holds {found}" + (f" in extension {wanted}" if wanted else ""))
     return planes
 

@@ -7,24 +7,35 @@ An *effective* PSF (photutils' `EPSFBuilder`, PSFEx) is the exception: each of i
 whole image pixel's response. `response_arcsec` records which, and `resampled` undoes it.
 """
 
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from farm.errors import InputError
-from farm.inputs.images.noise_maps import MAP_NAMES, main_plane, read_variance
-from farm.inputs.images.planes import Plane, header_pixel_scale, open_planes
+from farm.inputs.images.noise_maps import MAP_NAMES, NoiseMap, main_plane, open_noise, pixel_scatter
+from farm.inputs.images.planes import Plane, Source, header_pixel_scale, open_planes
 
-MAX_PSF_SIDE = 4096
+MAX_PSFS, MAX_PSF_SIDE = 100, 4096
 MAX_OVERSAMPLING = 32
 # STPSF's OVERDIST adds distortion and charge diffusion to OVERSAMP.
 _EXTENSIONS = ("OVERDIST", "OVERSAMP", "PSF", "SCI", "DET_DIST", "DET_SAMP")
+#: Native pixels in arcsec, by the start of a detector's name (JWST User Documentation).
+_DETECTOR_ARCSEC = {
+    "NRCA5": 0.063,
+    "NRCB5": 0.063,
+    "NRCALONG": 0.063,
+    "NRCBLONG": 0.063,
+    "NRC": 0.031,
+    "NIS": 0.0656,
+    "MIRI": 0.11,
+}
 _RINGING_SAMPLES = 14
 _REMEDY = "give --psf-oversampling"
 
-Image = NDArray[np.float64]
+Image = NDArray[np.floating]
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,12 @@ class Psf:
     def fwhm_arcsec(self) -> float:
         """The diameter of a disc as large as the samples above half the peak; good to about a sample."""
         return 2 * _core_radius(self.image) * self.pixel_scale_arcsec
+
+    @property
+    def outskirts(self) -> NDArray[np.bool_]:
+        """The samples outside the largest ellipse that leaves a tenth of each side clear."""
+        down, across = (np.linspace(-1, 1, length) for length in self.image.shape)
+        return np.hypot(down[:, None], across) > 0.8
 
     @property
     def pedestal(self) -> float:
@@ -102,40 +119,96 @@ def _overlap(length: int, centres: Image, width: float) -> Image:
     return np.clip((width + 1) / 2 - distance, 0, min(width, 1))
 
 
-def read_psf(
-    source: Any,
+def read_psfs(
+    source: Source,
     image_scale_arcsec: float,
     *,
     oversampling: float | None = None,
     effective: bool = False,
-    error: Any = None,
-    weight: Any = None,
-) -> Psf:
-    """Read a PSF from a FITS file, `FILE[EXTENSION]` or an array, for images of the given pixel scale.
+    error: Source | float | None = None,
+    weight: Source | None = None,
+) -> list[Psf]:
+    """The PSF in a FITS file, `FILE[EXTENSION]` or an array, or each of a cube's, for images of that scale.
 
     Its own scale comes from the first of: `oversampling`; the header's world coordinates, `PIXELSCL`
     or `PIXSCL`; `OVERSAMP`; the image's scale. Its noise comes from `error` (σ), `weight` (1/σ²) or
     an `ERR` extension beside it. `effective` says that its samples hold the image's pixel response.
     """
-    with open_planes(source, "PSF", MAP_NAMES) as planes:
+    with ExitStack() as stack:
+        planes = stack.enter_context(open_planes(source, "PSF", MAP_NAMES, cubes=True))
         plane = main_plane(planes, _EXTENSIONS, "PSF")
         if max(plane.shape) > MAX_PSF_SIDE:
             raise InputError(f"{plane.label} is over {MAX_PSF_SIDE} pixels wide, the limit for a PSF")
+        if np.prod(plane.leading) > MAX_PSFS:
+            raise InputError(f"{plane.label} holds over {MAX_PSFS} PSFs, which is the limit")
         scale, reason = _sample_spacing(plane, image_scale_arcsec, oversampling)
-        pixels = plane.read()
-        variance, _ = read_variance(plane, planes, error=error, weight=weight, prefix="psf-")
+        response = max(scale, image_scale_arcsec) if effective else scale
+        if _is_grid(plane):
+            # A mosaic of smaller pixels has the detector's response in it too, so none is taken out for it.
+            detector = scale * (plane.number("OVERSAMP") or 1)
+            response = max(scale, min(detector, image_scale_arcsec))
+        noise = open_noise(stack, plane, planes, {"error": error, "weight": weight}, "psf-")
+        if noise and noise.plane and len(noise.plane.layers()) != len(plane.layers()):
+            raise InputError(f"{noise.plane.label} needs one map for each PSF of {plane.label}")
+        return [
+            replace(
+                _read_layer(layer, scale, noise), response_arcsec=response, origin=f"{layer.label} ({reason})"
+            )
+            for layer in plane.layers()
+        ]
+
+
+def read_psf(source: Source, image_scale_arcsec: float, **options: Any) -> Psf:
+    """As `read_psfs`, for a source that has to hold only one."""
+    first, *others = read_psfs(source, image_scale_arcsec, **options)
+    if others:
+        raise InputError(f"{first.origin} is one of a cube of {1 + len(others)} PSFs; give a single one")
+    return first
+
+
+def _read_layer(plane: Plane, scale: float, noise: NoiseMap | None) -> Psf:
+    if noise is None:
+        return psf_of(plane.read(), None, scale, plane.label)
+    noise = replace(noise, plane=noise.plane and replace(noise.plane, layer=plane.layer))
+    psf = psf_of(
+        plane.read(), noise.variance((slice(0, plane.shape[0]), slice(0, plane.shape[1]))), scale, plane.label
+    )
+    if noise.relative and psf.variance is not None:
+        scatter = pixel_scatter(psf.image / np.sqrt(psf.variance), psf.outskirts)
+        if scatter < 0.5 or scatter > 2:  # so these weights are no inverse variances
+            return replace(psf, variance=psf.variance * scatter**2)
+    return psf
+
+
+def psf_of(pixels: Image, variance: Image | None, pixel_scale_arcsec: float, label: str) -> Psf:
+    """A star without its sky, or a model, in any unit. A pixel is unknown if it or its variance is NaN."""
     unknown = ~np.isfinite(pixels)
     if variance is not None:
         unknown |= ~np.isfinite(variance)
-    pixels = _filled(pixels, unknown, plane.label)
+    pixels = _filled(pixels, unknown, label)
     total = pixels.sum()
     if not (total > 0 and pixels.max() > -pixels.min()):
-        raise InputError(f"{plane.label} is no PSF: its pixels sum to {total:g}; is its sky over-subtracted?")
+        raise InputError(f"{label} is no PSF: its pixels sum to {total:g}; is its sky over-subtracted?")
     if variance is not None:
         variance = np.where(unknown, np.nanmedian(variance), variance) / total**2
-    centre = _core_centre(pixels, plane.label)
-    response = max(scale, image_scale_arcsec) if effective else scale
-    return Psf(pixels / total, scale, centre, response, variance, f"{plane.label} ({reason})")
+    return Psf(
+        pixels / total, pixel_scale_arcsec, _core_centre(pixels, label), pixel_scale_arcsec, variance, label
+    )
+
+
+def _is_grid(plane: Plane) -> bool:
+    """Whether STPSF's `psf_grid` wrote it."""
+    return "NUM_PSFS" in plane.header or "DET_YX0" in plane.header
+
+
+def _detector_arcsec(plane: Plane) -> float:
+    if (field := plane.number("FOV")) and (pixels := plane.number("FOVPIXEL")):
+        return field / pixels
+    names = [str(plane.header.get(keyword, "")).upper() for keyword in ("DETECTOR", "INSTRUME")]
+    for start, arcsec in _DETECTOR_ARCSEC.items():
+        if any(name.startswith(start) for name in names):
+            return arcsec
+    raise InputError(f"{plane.label} is a PSF grid, but its header names no detector; {_REMEDY}")
 
 
 def _sample_spacing(plane: Plane, image_scale: float, oversampling: float | None) -> tuple[float, str]:
@@ -143,6 +216,9 @@ def _sample_spacing(plane: Plane, image_scale: float, oversampling: float | None
         reason = "--psf-oversampling"
     elif (scale := header_pixel_scale(plane, _REMEDY)) is not None:
         oversampling, reason = image_scale / scale, "its header's pixel scale"
+    elif _is_grid(plane):
+        oversampling = (plane.number("OVERSAMP") or 1) * image_scale / _detector_arcsec(plane)
+        reason = "a PSF grid's OVERSAMP, in detector pixels"
     elif (oversampling := plane.number("OVERSAMP")) is not None:
         reason = "its header's OVERSAMP"
     elif plane.name in ("OVERSAMP", "OVERDIST"):
@@ -178,20 +254,27 @@ def _core_radius(pixels: Image) -> float:
     return float(np.sqrt(np.count_nonzero(pixels > pixels.max() / 2) / np.pi))
 
 
+def window_centroid(pixels: Image, start: tuple[float, float], sigma: float) -> tuple[float, float]:
+    """The centroid (x, y) in a Gaussian window about itself, which wings and noise do not pull."""
+    (x, y), (ys, xs) = start, (np.arange(length) for length in pixels.shape)
+    for _ in range(40):
+        down, across = np.exp(-0.5 * ((ys - y) / sigma) ** 2), np.exp(-0.5 * ((xs - x) / sigma) ** 2)
+        light = down @ pixels @ across
+        if not light > 0:
+            return np.nan, np.nan
+        x, y = down @ pixels @ (across * xs) / light, (down * ys) @ pixels @ across / light
+    return float(x), float(y)
+
+
 def _core_centre(pixels: Image, label: str) -> tuple[float, float]:
-    """The centroid in a Gaussian window as wide as the core, which wings and noise do not pull."""
+    """The centroid in a window as wide as the core."""
     row, column = np.unravel_index(pixels.argmax(), pixels.shape)
     radius = _core_radius(pixels)
     if radius > max(0.3 * min(pixels.shape), 1.3) or pixels[pixels > 0].sum() > 50 * pixels.sum():
         raise InputError(f"{label} is no PSF: it has no single bright core; is it the right file?")
     sigma = max(radius, 1.0)
-    ys, xs = (np.arange(length) for length in pixels.shape)
-    x, y = float(column), float(row)
-    for _ in range(40):
-        down, across = np.exp(-0.5 * ((ys - y) / sigma) ** 2), np.exp(-0.5 * ((xs - x) / sigma) ** 2)
-        light = down @ pixels @ across
-        x, y = down @ pixels @ (across * xs) / light, (down * ys) @ pixels @ across / light
-    room = min(column, row, xs[-1] - column, ys[-1] - row)
+    x, y = window_centroid(pixels, (float(column), float(row)), sigma)
+    room = min(column, row, pixels.shape[1] - 1 - column, pixels.shape[0] - 1 - row)
     if not (np.hypot(x - column, y - row) < 2 * sigma and (room >= 1 or max(pixels.shape) <= 2)):
         raise InputError(f"{label} is no PSF: its brightest pixel is at its edge or is not a star's core")
     return round(float(x), 6), round(float(y), 6)

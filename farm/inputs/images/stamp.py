@@ -1,15 +1,26 @@
 """The one reader of users' images: a stamp with its variance, pixel scale and zero point."""
 
-import warnings
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from farm.errors import InputError
-from farm.inputs.images.noise_maps import MAP_NAMES, main_plane, matching_plane, read_variance
-from farm.inputs.images.planes import Plane, header_pixel_scale, named_plane, open_planes
+from farm.inputs.images.noise_maps import (
+    MAP_NAMES,
+    NoiseMap,
+    main_plane,
+    matching_plane,
+    open_noise,
+    pixel_scatter,
+)
+from farm.inputs.images.planes import Plane, Source, header_pixel_scale, named_plane, open_planes
+from farm.inputs.images.world import World, sky_to_pixel
 from farm.inputs.images.zeropoints import header_zeropoint
 
 MAX_STAMP_SIDE = 1024
@@ -18,13 +29,18 @@ MIN_STAMP_SIDE = 15
 DEFAULT_SIDE_ARCSEC, DEFAULT_SIDE_PIXELS = 6.0, 129
 _EXTENSIONS = ("SCI", "SCIENCE", "IMAGE", "DATA", "PRIMARY")
 
+_FILTER_KEYWORDS = ("PUPIL", "FILTER", "FILTER1", "FILTER2")
+
+#: A pixel's x and y, or a right ascension and a declination.
+Place = tuple[Any, Any]
+
 
 @dataclass(frozen=True)
 class Stamp:
     """A cut from an image, in the image's own unit. A pixel that is masked has a variance of NaN."""
 
-    image: NDArray[np.float64]
-    variance: NDArray[np.float64]
+    image: NDArray[np.floating]
+    variance: NDArray[np.floating]
     pixel_scale_arcsec: float
     zeropoint: float  # AB
     #: The (x, y) in the whole image of the stamp's first pixel, counted from 0.
@@ -35,34 +51,124 @@ class Stamp:
     label: str
     #: Where the pixel scale, the zero point and the noise came from.
     origins: dict[str, str]
+    #: The variance gives only the pattern of the sky's noise, and not its scale.
+    relative: bool = False
+
+    @cached_property
+    def world(self) -> World | None:
+        """The whole image's coordinates, if it has usable ones."""
+        return World.of(Plane(self.label, "", self.header, (0, 0), None))
+
+    @property
+    def pixel_noise(self) -> float:
+        """Roughly the σ of the sky in one pixel."""
+        good = np.isfinite(self.variance)
+        return (
+            pixel_scatter(self.image, good)
+            if self.relative
+            else float(np.sqrt(np.median(self.variance[good])))
+        )
 
     def in_image(self, x: Any, y: Any) -> tuple[Any, Any]:
         """A place in the stamp as users count it: in the whole image, from 1."""
         return x + self.corner[0] + 1, y + self.corner[1] + 1
 
 
-def read_stamp(
-    source: Any,
+@dataclass(frozen=True)
+class Image:
+    """An open image or mosaic. Only the rows that a stamp covers are read. Pixels count from 0."""
+
+    plane: Plane
+    noise: NoiseMap
+    mask: Plane | None
+    pixel_scale_arcsec: float
+    zeropoint: float
+    origins: dict[str, str]
+
+    def target(self, xy: Place | None, radec: Place | None, size_arcsec: float | None) -> Stamp:
+        """The stamp about a pixel counted from 1, as in DS9, a place on the sky, or the middle."""
+        require_between("--size", size_arcsec, 0, 1e5, "arcsec")
+        x, y = _position(self.plane, xy, radec, size_arcsec)
+        scale = self.pixel_scale_arcsec
+        side = min(max(round(DEFAULT_SIDE_ARCSEC / scale) | 1, DEFAULT_SIDE_PIXELS), MAX_STAMP_SIDE)
+        side = side if size_arcsec is None else round(size_arcsec / scale)
+        height, width = (part.stop - part.start for part in self._window(x, y, side))
+        if min(height, width) < MIN_STAMP_SIDE or max(height, width) > MAX_STAMP_SIDE:
+            raise InputError(
+                f"{self.plane.label}: the stamp would be {width} × {height} pixels of {scale:g} arcsec, "
+                "and must "
+                f"have {MIN_STAMP_SIDE} to {MAX_STAMP_SIDE} a side; check the image, --size and --pixel-scale"
+            )
+        stamp = self.cut(x, y, side)
+        if np.isnan(stamp.variance).all():
+            raise InputError(
+                f"{self.plane.label}: every pixel of the stamp is masked (NaN, non-zero in the mask, or "
+                "with an "
+                "error or weight that is not positive)"
+            )
+        return stamp
+
+    def cut(self, x: float, y: float, side: int) -> Stamp:
+        """A square of `side` pixels about (x, y), which stops at the image's edges."""
+        rows, columns = window = self._window(x, y, side)
+        image, variance = self.plane.read(window), self.noise.variance(window)
+        image[~np.isfinite(image)] = np.nan
+        variance[np.isnan(image)] = np.nan
+        if self.mask:
+            variance[self.mask.read(window) != 0] = np.nan
+        if (
+            self.noise.plane is None and self.noise.relative
+        ):  # with no map to say so, a mosaic's gaps are runs of zeros
+            variance[_runs_of_zeros(image)] = np.nan
+        return Stamp(
+            image,
+            variance,
+            self.pixel_scale_arcsec,
+            self.zeropoint,
+            (columns.start, rows.start),
+            (x - columns.start, y - rows.start),
+            self.plane.header,
+            self.plane.label,
+            self.origins,
+            self.noise.relative,
+        )
+
+    def pixel_of(self, ra: float | str, dec: float | str) -> tuple[float, float]:
+        """The (x, y) of a place in degrees, or sexagesimal with the right ascension in hours."""
+        return sky_to_pixel(self.plane, ra, dec)
+
+    def _window(self, x: float, y: float, side: int) -> tuple[slice, slice]:
+        top, left = (int(np.floor(middle - side / 2 + 1)) for middle in (y, x))
+        height, width = self.plane.shape
+        rows, columns = np.clip([top, top + side], 0, height), np.clip([left, left + side], 0, width)
+        return slice(*rows.tolist()), slice(*columns.tolist())
+
+
+@contextmanager
+def open_image(
+    source: Source,
     *,
-    error: Any = None,
-    weight: Any = None,
-    mask: Any = None,
+    error: Source | float | None = None,
+    variance: Source | float | None = None,
+    weight: Source | None = None,
+    mask: Source | None = None,
     zeropoint: float | None = None,
     pixel_scale_arcsec: float | None = None,
-    xy: tuple[float, float] | None = None,
-    radec: tuple[float | str, float | str] | None = None,
-    size_arcsec: float | None = None,
-) -> Stamp:
-    """Cut a stamp from a FITS file or an array, reading only the rows that it covers.
+    many_cuts: bool = False,
+) -> Iterator[Image]:
+    """Open a FITS file or an array.
 
-    `error` (σ), `weight` (1/σ²) and `mask` (non-zero is left out) have the whole image's shape. `xy`
-    counts from 1, as DS9 does; `radec` is in degrees, or sexagesimal with the right ascension in hours.
+    Args:
+        error: Each pixel's σ, or one for all; or give `variance` or `weight`. Maps have the image's shape.
+        mask: Non-zero pixels are left out.
+        zeropoint: AB. It and `pixel_scale_arcsec` replace the header's.
+        many_cuts: Unpack gzipped files first, since stars will be cut too.
     """
     require_between("--zeropoint", zeropoint, -30, 60)
     require_between("--pixel-scale", pixel_scale_arcsec, 1e-3, 100, "arcsec")
-    require_between("--size", size_arcsec, 0, 1e5, "arcsec")
     origins = {"pixel_scale": "--pixel-scale", "zeropoint": "--zeropoint"}
-    with open_planes(source, "image", MAP_NAMES) as planes:
+    with ExitStack() as stack:
+        planes = stack.enter_context(open_planes(source, "image", MAP_NAMES, unpack=many_cuts))
         plane = main_plane(planes, _EXTENSIONS, "image")
         if pixel_scale_arcsec is None:
             pixel_scale_arcsec = header_pixel_scale(plane, "give --pixel-scale")
@@ -71,36 +177,38 @@ def read_stamp(
             raise InputError(f"{plane.label} has no pixel scale; give it in arcsec with --pixel-scale")
         if zeropoint is None:
             zeropoint, origins["zeropoint"] = header_zeropoint(plane, pixel_scale_arcsec)
-        x, y = _position(plane, xy, radec, size_arcsec)
-        rows, columns = window = _window(plane, x, y, size_arcsec, pixel_scale_arcsec)
-        variance, origins["noise"] = read_variance(plane, planes, window, error=error, weight=weight)
-        if variance is None:
-            raise InputError(f"{plane.label} has no ERR or WHT extension; give --error or --weight")
-        image = plane.read(window)
-        masked = ~np.isfinite(image) | _read_mask(mask, plane, planes, window)
-    variance[masked] = np.nan
-    if np.isnan(variance).all():
-        raise InputError(
-            f"{plane.label}: every pixel of the stamp is masked (NaN, non-zero in the mask, or with an "
-            "error or weight that is not positive)"
-        )
-    return Stamp(
-        np.where(np.isfinite(image), image, np.nan),
-        variance,
-        float(pixel_scale_arcsec),
-        float(zeropoint),
-        (columns.start, rows.start),
-        (x - columns.start, y - rows.start),
-        plane.header,
-        plane.label,
-        origins,
-    )
+        maps = {"error": error, "variance": variance, "weight": weight}
+        noise = open_noise(stack, plane, planes, maps, unpack=many_cuts) or NoiseMap("weight")
+        origins["noise"] = noise.origin
+        masks = _open_mask(stack, mask, plane, planes, many_cuts)
+        yield Image(plane, noise, masks, float(pixel_scale_arcsec), float(zeropoint), origins)
 
 
-def read_header(source: Any) -> Any:
+def read_stamp(
+    source: Source,
+    *,
+    xy: Place | None = None,
+    radec: Place | None = None,
+    size_arcsec: float | None = None,
+    **options: Any,
+) -> Stamp:
+    """One `Image.target` from a source, which `open_image` opens with the other options."""
+    with open_image(source, **options) as image:
+        return image.target(xy, radec, size_arcsec)
+
+
+def read_header(source: Source) -> Any:
     """The header that `read_stamp` would give, without the pixels."""
     with open_planes(source, "image") as planes:
         return main_plane(planes, _EXTENSIONS, "image").header
+
+
+def header_filter(header: Any) -> str | None:
+    """The filter that a header names, in either wheel."""
+    names = (
+        re.search(r"F\d{3,4}(W2?|M|N|LP|X)", str(header.get(key, "")).upper()) for key in _FILTER_KEYWORDS
+    )
+    return next((name[0] for name in names if name), None)
 
 
 def require_between(option: str, value: float | None, low: float, high: float, unit: str = "") -> None:
@@ -120,7 +228,7 @@ def _position(plane: Plane, xy: Any, radec: Any, size_arcsec: float | None) -> t
                 "say where to cut one with --xy or --radec"
             )
         return (width - 1) / 2, (height - 1) / 2
-    x, y = (xy[0] - 1.0, xy[1] - 1.0) if radec is None else _sky_to_pixel(plane, *radec)
+    x, y = (xy[0] - 1.0, xy[1] - 1.0) if radec is None else sky_to_pixel(plane, *radec)
     if not (-0.5 <= x < width - 0.5 and -0.5 <= y < height - 0.5):
         raise InputError(
             f"the position, pixel ({x + 1:.1f}, {y + 1:.1f}), is outside {plane.label}, "
@@ -129,50 +237,20 @@ def _position(plane: Plane, xy: Any, radec: Any, size_arcsec: float | None) -> t
     return x, y
 
 
-def _sky_to_pixel(plane: Plane, ra: float | str, dec: float | str) -> tuple[float, float]:
-    from astropy.coordinates import SkyCoord
-    from astropy.wcs import WCS, NoConvergence
+def _runs_of_zeros(image: np.ndarray) -> np.ndarray:
+    """Pixels in 3 × 3 blocks of exact zeros."""
+    from scipy import ndimage
 
-    try:
-        in_hours = any(mark in str(ra).strip() for mark in ":h ")
-        place = SkyCoord(ra, dec, unit=("hourangle" if in_hours else "deg", "deg"))
-    except ValueError:
-        raise InputError(f"--radec {ra} {dec} is neither degrees nor like 22:36:44.58 +00:32:56.9") from None
-    header_pixel_scale(plane, "give the position with --xy")
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about the dates and keywords that it mends
-            x, y = WCS(plane.header, naxis=2).world_to_pixel(place)
-    except (ValueError, TypeError, MemoryError, NoConvergence):
-        raise InputError(f"{plane.label} has no usable world coordinates there; give --xy instead") from None
-    return float(x), float(y)
+    return ndimage.binary_opening(image == 0, np.ones((3, 3)))
 
 
-def _window(plane: Plane, x: float, y: float, size_arcsec: float | None, scale: float) -> tuple[slice, slice]:
-    """The stamp's rows and columns, which stop at the image's edges."""
-    if size_arcsec is None:
-        side = min(max(round(DEFAULT_SIDE_ARCSEC / scale) | 1, DEFAULT_SIDE_PIXELS), MAX_STAMP_SIDE)
-    else:
-        side = round(size_arcsec / scale)
-    starts = [int(np.floor(middle - side / 2 + 1)) for middle in (y, x)]
-    rows, columns = (
-        slice(max(start, 0), min(start + side, length))
-        for start, length in zip(starts, plane.shape, strict=True)
-    )
-    height, width = rows.stop - rows.start, columns.stop - columns.start
-    if min(height, width) < MIN_STAMP_SIDE or max(height, width) > MAX_STAMP_SIDE:
-        raise InputError(
-            f"{plane.label}: the stamp would be {width} × {height} pixels of {scale:g} arcsec, and must have "
-            f"{MIN_STAMP_SIDE} to {MAX_STAMP_SIDE} a side; check the image, --size and --pixel-scale"
-        )
-    return rows, columns
-
-
-def _read_mask(mask: Any, image: Plane, beside: list[Plane], window: tuple[slice, slice]) -> Any:
+def _open_mask(
+    stack: ExitStack, mask: Source | None, image: Plane, beside: list[Plane], unpack: bool
+) -> Plane | None:
     if mask is None:
         own = named_plane(beside, ["MASK"])
-        return False if own is None else matching_plane([own], (), image, "mask").read(window) != 0
+        return own and matching_plane([own], (), image, "mask")
     if str(mask).lower().endswith(".reg"):
         raise InputError(f"the mask {mask} is a region file; give a FITS image, non-zero where masked")
-    with open_planes(mask, "mask") as planes:
-        return matching_plane(planes, ("MASK", "DQ"), image, "mask").read(window) != 0
+    planes = stack.enter_context(open_planes(mask, "mask", unpack=unpack))
+    return matching_plane(planes, ("MASK", "DQ"), image, "mask")

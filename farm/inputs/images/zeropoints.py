@@ -17,7 +17,9 @@ _COUNTS = re.compile(r"(electrons?|e-?|counts?|cts?|dn|adu)(?P<rate>/s(ec(ond)?)
 def header_zeropoint(plane: Plane, pixel_scale_arcsec: float) -> tuple[float, str]:
     """The zero point and what gave it: a physical `BUNIT`, a keyword for it, or HST's calibration."""
     unit = str(plane.header.get("BUNIT") or "").strip()
-    found = [(value, key) for key in ZEROPOINT_KEYWORDS if (value := plane.number(key))]
+    # grizli rescales its mosaics, keeps the old PHOTFNU as OPHOTFNU, and leaves ZP as it was.
+    stale = "ZP" if "OPHOTFNU" in plane.header else None
+    found = [(value, key) for key in ZEROPOINT_KEYWORDS if key != stale and (value := plane.number(key))]
     if (jansky := _jansky_per_unit(unit, pixel_scale_arcsec)) is not None:
         found.insert(0, (_JANSKY_ZEROPOINT - 2.5 * math.log10(jansky), f"BUNIT = {unit}"))
     if found:
@@ -55,7 +57,9 @@ def _hubble_zeropoint(plane: Plane, unit: str) -> tuple[float, str] | None:
     if unit and not counts:  # the keywords outlive an image's conversion to another unit
         return None
     flam, pivot_angstrom, fnu = (plane.number(key) or 0 for key in ("PHOTFLAM", "PHOTPLAM", "PHOTFNU"))
-    if flam > 0 and pivot_angstrom > 0:
+    if fnu > 0 and "OPHOTFNU" in plane.header:
+        jansky, origin = fnu, "PHOTFNU"
+    elif flam > 0 and pivot_angstrom > 0:
         jansky, origin = flam * pivot_angstrom**2 / 2.99792458e18 * 1e23, "PHOTFLAM and PHOTPLAM"
     elif fnu > 0:
         jansky, origin = fnu, "PHOTFNU"
