@@ -20,6 +20,8 @@ _PUBLIC = {
     "farm.store": ["Store"],
     "farm.store.verify": ["verify"],
     "farm.spectra.selection_function": ["SelectionFunction"],
+    "farm.spectra.completeness": ["Completeness"],
+    "farm.spectra.census.mock_survey": ["mock_survey"],
     "farm.spectra.fit_spectrum": ["fit_spectrum"],
     "farm.magnitude_posterior": ["MagnitudePosterior"],
     "farm.imaging.correct": ["correct"],

@@ -15,6 +15,7 @@ from farm.store import Store
 
 BUILT_IN = {
     "broad-line": "farm.spectra.job:BroadLineJob",
+    "line-census": "farm.spectra.census.job:CensusJob",
     "host-bias": "farm.imaging.job:HostBiasJob",
     "recovery": "farm.relation.job:RecoveryJob",
 }

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from farm.cli import campaigns, correct, fit_host, fit_sed, fit_spectrum, relation
+from farm.cli import campaigns, correct, fit_host, fit_sed, fit_spectrum, mock_survey, relation
 from farm.errors import InputError, RunError
 from farm.threads import use_one_thread
 
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for verbs in (campaigns, fit_spectrum, fit_host, correct, fit_sed, relation):
+for verbs in (campaigns, fit_spectrum, mock_survey, fit_host, correct, fit_sed, relation):
     app.add_typer(verbs.app)
 
 

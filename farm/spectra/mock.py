@@ -70,12 +70,17 @@ class Spectrograph:
                 measured[name][which] = values
         return sources | measured
 
-    def spectrum(self, cell: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """One cell's wavelengths in Å, and its flux density and error in erg/s/cm²/Å, as in a file."""
+    def spectrum(
+        self, cell: Cells, sources: Arrays | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """One cell's wavelengths in Å, and its flux density and error in erg/s/cm²/Å, as in a file.
+
+        `sources` stand in for those that `draw_sources` gives it.
+        """
         z = float(cell.coords["z"][0])
         channels, error = self.channels(z), self.error(z, cell.coords["noise"])
         wave = HALPHA_ANGSTROM * (1 + z) * (1 + channels.velocity_kms[channels.needed] / LIGHT_KMS)
-        return wave, error * self._flux(z, cell), np.full_like(wave, error[0])
+        return wave, error * self._flux(z, cell, sources), np.full_like(wave, error[0])
 
     def curves(self, cell: Cells) -> Curves:
         """One cell's spectrum and fits."""
@@ -84,8 +89,8 @@ class Spectrograph:
             self.error(z, cell.coords["noise"])[0]
         )
 
-    def _flux(self, z: float, cell: Cells) -> np.ndarray:
-        sources = draw_sources(cell, self.settings.host, self.settings.agn)
+    def _flux(self, z: float, cell: Cells, sources: Arrays | None = None) -> np.ndarray:
+        sources = sources or draw_sources(cell, self.settings.host, self.settings.agn)
         return self._spectra(z, cell.seeds, self._lines(cell, sources, self._unit_luminosity(z, cell)))[0]
 
     def _unit_luminosity(self, z: float, cells: Cells) -> np.ndarray:

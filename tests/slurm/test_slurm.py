@@ -13,10 +13,12 @@ import pytest
 
 import farm
 from farm.engine.clusters.slurm.queue import keys_path
+from tests.census import surveys
 from tests.command import FARM
 from tests.engine.test_store import flip_bit, truncate
 from tests.engine.toy import assert_same_store, done_cells, wait_until, write_toml
 from tests.slurm.cluster import campaign, wait_for_progress
+from tests.spectra.observed import Galaxy
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounting a file system takes root")
 
@@ -54,6 +56,15 @@ def test_both_kinds_run_through_submit(slurm, tmp_path, kind):
     job = {"kind": kind, "seed": 1, **REAL_JOBS[kind]}
     local = farm.run(job, tmp_path / "local", workers=0, quiet=True).store
     words, store = campaign(tmp_path, job)
+    slurm.farm("submit", *words)
+    slurm.wait_for_empty_queue(store)
+    assert_same_store(store, local)
+
+
+def test_a_census_runs_through_submit(slurm, tmp_path):
+    surveys.write_survey(tmp_path, {"agn": Galaxy().with_snr(60, 2500), "quiet": Galaxy()})
+    words, store = campaign(tmp_path, surveys.job(tmp_path))
+    local = surveys.run(tmp_path).store
     slurm.farm("submit", *words)
     slurm.wait_for_empty_queue(store)
     assert_same_store(store, local)
