@@ -27,7 +27,7 @@ _PUBLIC = {
     "farm.imaging.correct": ["correct"],
     "farm.imaging.observed.fit_host": ["fit_host"],
     "farm.relation.fit": ["fit_relation"],
-    "farm.relation.likelihood": ["relation_likelihood"],
+    "farm.relation.options": ["relation_likelihood"],
     "farm.relation.predict": ["predict"],
     "farm.sed.fit": ["fit_sed"],
 }

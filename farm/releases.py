@@ -5,7 +5,11 @@ from typing import Any
 #: For each release and kind of job, the settings that give that release's model today. They lie beneath
 #: the store's own settings, and beneath those of any job file that resumes or grows it.
 IMPLIED_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
-    "0.1.0": {"broad-line": {"preset": "ziparo"}, "host-bias": {"preset": "berger"}},
+    "0.1.0": {
+        "broad-line": {"preset": "ziparo"},
+        "host-bias": {"preset": "berger"},
+        "recovery": {"preset": "li"},
+    },
 }
 
 

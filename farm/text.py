@@ -1,7 +1,7 @@
 """Results as plain values and text, for the terminal, JSON and reports alike."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -15,6 +15,12 @@ def interval(points: Sequence[float], digits: int = 2) -> str:
 def counted(count: int, noun: str) -> str:
     """As in `1 row` and `2 rows`."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def typeset(points: Iterable[float], digits: int = 2) -> str:
+    """`[p16, p50, p84]` as a median with its two errors, in LaTeX."""
+    low, middle, high = points
+    return f"${middle:.{digits}f}^{{+{high - middle:.{digits}f}}}_{{-{middle - low:.{digits}f}}}$"
 
 
 def table(rows: Sequence[Mapping[str, Any]]) -> str:

@@ -37,7 +37,7 @@ def test_its_unchanged_job_file_resumes_and_grows_it(kind, tmp_path):
     assert keeps(farm.Store.open(store).settings, released)
 
 
-@pytest.mark.parametrize("kind", ["broad-line", "host-bias"])
+@pytest.mark.parametrize("kind", COUNTS)
 def test_it_refuses_todays_model(kind, tmp_path):
     store = shutil.copytree(FROZEN / f"{kind}.zarr", tmp_path / "s")
     with pytest.raises(farm.InputError, match="different campaign"):

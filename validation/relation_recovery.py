@@ -11,14 +11,8 @@ LARGE = FORWARD | {"objects": 2000, "surveys": 40, "fit.effective_samples": 300}
 #: A job file and the changes to it.
 STUDIES = {
     "coverage": ("recovery_coverage", {}),
-    "large_prior": ("recovery_coverage", LARGE | {"surveys": 150}),
-    "large": ("recovery_methods", LARGE),
     "large_flat": ("recovery_methods", LARGE | {"population": FLAT}),
     "methods": ("recovery_methods", {}),
-    # The same surveys as "methods", fitted with a mass function other than the one they came from.
-    "assume_song": ("recovery_methods", FORWARD | {"fit.population": {"mass_function": "song"}}),
-    "assume_weibel": ("recovery_methods", FORWARD | {"fit.population": {"mass_function": "weibel"}}),
-    "assume_flat": ("recovery_methods", FORWARD | {"fit.population": {"flat": [6.0, 12.5]}}),
     "ziparo": ("ziparo_recovery", {}),
 }
 

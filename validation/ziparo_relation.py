@@ -82,7 +82,10 @@ def main():
     fit, lowered = floor_test(args)
     names = "slope", "norm", "scatter"
     rows = [
-        {"least log M_BH": one.likelihood.selection.log_mbh[0], **{name: one[name] for name in names}}
+        {
+            "least log M_BH": one.likelihood.surveys[0].selection.log_mbh[0],
+            **{name: one[name] for name in names},
+        }
         | {"shift in σ": round(greatest_shift(fit, one), 3), "limited by the prior": one.prior_limited}
         for one in (fit, lowered)
     ]

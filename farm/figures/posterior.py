@@ -1,18 +1,13 @@
 """How every posterior is drawn."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from farm.figures.style import styled_figure
 from farm.inference.posterior import QUANTILES, Posterior
-
-
-def typeset(points: Sequence[float] | np.ndarray, digits: int = 2) -> str:
-    """`[p16, p50, p84]` as a median with its two errors, in LaTeX."""
-    low, middle, high = points
-    return f"${middle:.{digits}f}^{{+{high - middle:.{digits}f}}}_{{-{middle - low:.{digits}f}}}$"
+from farm.text import typeset
 
 
 def corner_figure(posterior: Posterior, labels: Mapping[str, str], digits: int = 2) -> Figure:

@@ -1,32 +1,38 @@
 """How many AGN a survey should find (Li §5.2), and the constraint that this puts on a fit (§5.3)."""
 
+from __future__ import annotations
+
 import math
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from pydantic import Field, model_validator
-from scipy.special import ndtr
 
 from farm.cosmology import Cosmology
 from farm.errors import InputError
-from farm.published import PIVOT
+from farm.relation.line_selection import LineSelection, Selection
+from farm.relation.nodes import Entries
 from farm.relation.population import Population
-from farm.relation.selection import Selection
+from farm.relation.sample import Sample
 from farm.settings import Range, Settings
+
+if TYPE_CHECKING:
+    from farm.relation.quadrature import Values
 
 LI_COSMOLOGY = Cosmology(h0=70.0, omega_m=0.3)
 _STERADIANS_PER_ARCMIN2 = math.radians(1 / 60) ** 2
 WHOLE_SKY_ARCMIN2 = 4 * math.pi / _STERADIANS_PER_ARCMIN2
-_MBH_STEP = 0.1
+#: Li §5.2–5.3.
+JDEEP_FOOTPRINT = {"area_arcmin2": 100.0, "z": [4.0, 7.0], "log_mstar": [7.8, 10.6], "n_obs": [15.0, 65.0]}
 
 
 class Footprint(Settings):
-    """Where AGN are counted. The defaults are Li's for JDEEP."""
+    """Where AGN are counted."""
 
-    area_arcmin2: float = Field(100.0, gt=0, le=WHOLE_SKY_ARCMIN2, description="Area of the survey")
-    z: Range = Field([4.0, 7.0], description="Redshifts counted")
-    log_mstar: Range = Field([7.8, 10.6], description="True log M★ counted")
-    n_obs: Range = Field([15.0, 65.0], description="Numbers of AGN that agree with what was found")
+    area_arcmin2: float = Field(gt=0, le=WHOLE_SKY_ARCMIN2, description="Area of the survey")
+    z: Range = Field(description="Redshifts counted")
+    log_mstar: Range = Field(description="True log M★ counted")
+    n_obs: Range = Field(description="Numbers of AGN that agree with what was found")
     cosmology: Cosmology = Field(LI_COSMOLOGY, description="For the survey's volume")
 
     @model_validator(mode="after")
@@ -41,7 +47,7 @@ class Footprint(Settings):
 class CountConstraint(Footprint):
     """Only relations that give an acceptable count, for some active fraction, are allowed."""
 
-    p_ac: Range = Field([0.01, 0.15], description="Range of the flat prior on the active fraction")
+    p_ac: Range = Field([0.0, 1.0], description="Range of the flat prior on the active fraction")
 
     @model_validator(mode="after")
     def _fraction(self) -> Self:
@@ -57,35 +63,53 @@ class CountConstraint(Footprint):
 
 
 class ExpectedCount:
-    """The number of AGN detected if every black hole were active: Li's eq. 4 over the footprint."""
+    """The number of AGN detected if every black hole were active: Li's eq. 4 over the footprint.
 
-    def __init__(self, footprint: Footprint, selection: Selection, population: Population) -> None:
+    `virial` says whether the selection acts on virial masses, and `noise` is the depth within it.
+    `pivot_z` is None unless the relation evolves.
+    """
+
+    def __init__(
+        self,
+        footprint: Footprint,
+        selection: Selection,
+        population: Population,
+        virial: bool,
+        noise: float | None = None,
+        pivot_z: float | None = None,
+    ) -> None:
+        from farm.relation.quadrature import Measurements, lay_out, mass_cells  # loads numba
+
         if population.flat:
             raise InputError("counts need a mass function; a flat population has no number density")
         log_mstar, mstar_weights = _gauss_legendre(footprint.log_mstar, per_unit=8)
-        z, z_weights = _gauss_legendre(footprint.z, per_unit=8)
-        mpc3 = footprint.cosmology.build().differential_comoving_volume(z).value * z_weights
-        mpc3 *= footprint.area_arcmin2 * _STERADIANS_PER_ARCMIN2
+        z, mpc3 = volume_shells(footprint.area_arcmin2, footprint.z, footprint.cosmology)
         galaxies = np.exp(population.log_density(log_mstar, z[:, None])) * mpc3[:, None] * mstar_weights
+        if pivot_z is None and (isinstance(selection, LineSelection) or len(selection.z) == 1):
+            z, galaxies = z[:1], galaxies.sum(axis=0, keepdims=True)
 
-        start = selection.least_mass(1e-14).min()
-        log_mbh = np.arange(start + _MBH_STEP / 2, selection.log_mbh[-1] + 1, _MBH_STEP)
-        omega = np.array([selection.map_at(log_mstar, log_mbh, redshift) for redshift in z])
-        self._detectable = np.einsum("zs,zsm->sm", galaxies, omega)
-        self._log_mbh, self._offset = log_mbh, log_mstar - PIVOT
+        cells, self._virial, self._strata = mass_cells(selection, 0.1, 0.0), virial, []
+        for redshift, numbers in zip(z, galaxies, strict=True):
+            entries = Entries(np.zeros(len(log_mstar), int), log_mstar, np.log(np.maximum(numbers, 1e-300)))
+            members = Sample.of(log_mstar[:1], z=redshift, noise=noise or np.nan)
+            self._strata.append(
+                lay_out(entries, Measurements.none(1), selection, members, cells, pivot_z or 0.0)
+            )
 
-    def __call__(self, theta: np.ndarray) -> np.ndarray:
-        """For rows of (slope, norm, scatter)."""
-        counts = np.empty(len(theta))
-        for start in range(0, len(theta), 32):
-            slope, norm, scatter = theta[start : start + 32].T[:, :, None]
-            mean = norm + slope * self._offset
-            cells = ((self._log_mbh - mean[:, :, None]) / scatter[:, :, None]).astype(np.float32)
-            ridge = np.exp(-0.5 * np.minimum(cells * cells, 160)).reshape(len(mean), -1)
-            on_grid = ridge @ self._detectable.ravel() * _MBH_STEP / (math.sqrt(math.tau) * scatter[:, 0])
-            above = ndtr((mean - self._log_mbh[-1] - _MBH_STEP / 2) / scatter) @ self._detectable[:, -1]
-            counts[start : start + 32] = on_grid + above
-        return counts
+    def __call__(self, values: Values) -> np.ndarray:
+        """For each set of parameters."""
+        from farm.relation.quadrature import evaluate
+
+        return np.exp(evaluate(self._strata, values, self._virial).log_selected, dtype=float).sum(axis=0)
+
+
+def volume_shells(area_arcmin2: float, z: list[float], cosmology: Cosmology) -> tuple[np.ndarray, np.ndarray]:
+    """Redshifts within the range `z`, and the comoving Mpc³ that each stands for."""
+    nodes, weights = _gauss_legendre(z, per_unit=8)
+    # Every cosmology on offer is flat, so the volume within a comoving distance D is D³/3 a steradian.
+    near, far = (cosmology.distance_mpc(each) / (1 + each) for each in (0.999 * nodes, 1.001 * nodes))
+    per_steradian = (far**3 - near**3) / 3 / (0.002 * nodes)
+    return nodes, per_steradian * weights * area_arcmin2 * _STERADIANS_PER_ARCMIN2
 
 
 def _gauss_legendre(span: list[float], per_unit: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,145 +1,206 @@
-"""The forward likelihood, p(m_obs | s_obs) of Li's eqs. 3–7: lays out its grids once for a catalogue."""
+"""The forward likelihood of one survey: what really happens between a galaxy and a catalogue's row.
 
-import math
+Given detections alone, a row's term is p(its mass or line | its observed host, selected). In a parent sample,
+a detection's is p_ac p(its mass or line, selected | host), and any other's is 1 − p_ac P(selected | host).
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_ndtr
+from scipy.special import expit
 
-from farm.published import PIVOT
-from farm.relation.forward_kernel import LANES, NEGLIGIBLE, Quadrature, log_ratios
+from farm.relation import agn
+from farm.relation.hosts import HostMixture, fit_hosts
+from farm.relation.line_selection import LineSelection, Selection
+from farm.relation.nodes import REACH, Entries, stellar_entries
 from farm.relation.population import Population
+from farm.relation.quadrature import (
+    REDSHIFT_BIN,
+    Cells,
+    Integrals,
+    Measurements,
+    Stratum,
+    Values,
+    evaluate,
+    lay_out,
+    mass_cells,
+)
 from farm.relation.sample import Sample
-from farm.relation.selection import Selection
+from farm.relation.settings import ModelSettings
+from farm.relation.survey import Survey
 
-#: Errors are followed out to this many σ.
-REACH = 6.0
-#: Smaller errors change nothing beside an intrinsic scatter, and would only refine the grids.
-LEAST_ERROR = 0.02
-_COARSEST_MSTAR_STEP = 0.21
-_MOST_HALVINGS = 5
+#: Non-detections of one class whose hosts agree to this, in dex, are one object.
+_POOL_WIDTH = 0.1
+#: No term is less than the logarithm of this, which single precision cannot tell from 0.
+_LEAST_DENSITY = np.float32(1e-30)
 
 
-class ForwardLikelihood:
-    """ln p(m_obs | s_obs) over (object, relation), for rows of (slope, norm, scatter).
+class Galaxies(NamedTuple):
+    """The `members` of a stratum, as `numbers` of galaxies at each true `log_mstar`, and its `epoch`."""
 
-    The grids resolve scatters down to `least_scatter` and slopes up to `steepest_slope`. `refine` divides
-    their steps.
+    members: Sample
+    epoch: float
+    log_mstar: np.ndarray
+    numbers: np.ndarray
+
+
+class ForwardSurvey:
+    """One survey's terms, with all that does not depend on the parameters laid out once.
+
+    Args:
+        survey: Its sample and selection.
+        settings: The grids resolve the least scatter and the steepest slope that its prior allows.
+        pivot_z: The redshift at which `norm` applies, if the relation evolves.
+        tag: Tells this survey's parameters from those of others.
+        hosts: What is assumed, or has been fitted already; None to fit them now.
+
+    Attributes:
+        hosts: The stellar masses, assumed or fitted. A mixture that is fitted to detections alone describes
+            the hosts of selected AGN; its `own_priors` are then the σ of its shift and stretch, by name.
+        object_of_row: Where each row's term is. Non-detections are pooled, and `counts` has their rows.
+        host_masses: Each object's mean true log M★, before anything is known of its black hole.
+        galaxies: Those of each stratum.
     """
 
     def __init__(
         self,
-        sample: Sample,
-        selection: Selection,
-        population: Population,
-        least_scatter: float,
-        steepest_slope: float,
-        refine: int = 1,
+        survey: Survey,
+        settings: ModelSettings,
+        pivot_z: float,
+        tag: str,
+        hosts: Population | HostMixture | None,
     ) -> None:
-        below, above = np.maximum(sample.mbh_errors, LEAST_ERROR).T
-        narrowest = np.minimum(below, above)
-        kinked = len(selection.log_mstar) > 1  # a simulated Ω, unlike that of cuts, is not smooth
-        step = min(0.05 if kinked else 0.1, least_scatter, narrowest.min()) / refine
-        top = max(selection.log_mbh[-1] + 1, (sample.log_mbh + REACH * above).max())
-        bottom = selection.log_mbh[0]
-        # Equal steps, except that they crowd toward a hard cut, where a low relation's detections pile up.
-        index = np.arange(int(_in_fours((top - bottom) / step + 10))) - 5.5
-        log_mbh = bottom + step * np.logaddexp(0, index)
-
-        # Along log M★ the integrands vary on the scale of the blurred relation, divided by its slope.
-        blur = np.hypot(least_scatter, np.minimum(narrowest, max(selection.sharpness, 0.12)))
-        owner, log_mstar, log_weight = _stellar_nodes(sample, population, blur / steepest_slope, refine)
-        nodes, entry_node = np.unique(log_mstar, return_inverse=True)
-        by_node = np.argsort(entry_node, kind="stable")
-
-        which, map_weights = selection.mix(sample.z, sample.noise)
-        used, maps = np.unique(np.where(map_weights > 0, which, which[:, :1]), return_inverse=True)
-        omega = np.ascontiguousarray(selection.maps(used, nodes, log_mbh) * expit(index))
-        with np.errstate(divide="ignore"):
-            log_omega = np.log(omega)
-
-        first_cell = np.searchsorted(log_mbh, sample.log_mbh - REACH * below)
-        counts = _in_fours(np.searchsorted(log_mbh, sample.log_mbh + REACH * above) - first_cell)
-        first_cell = np.minimum(first_cell, len(log_mbh) - counts)
-        of, cell = _runs(first_cell, counts)
-        log_error = _log_split_normal(log_mbh[cell] - sample.log_mbh[of], below[of], above[of])
-
-        self._log_peak = np.log(2 / (math.sqrt(math.tau) * (below + above)))[:, None]
-        self._quadrature = Quadrature(
-            node_offset=nodes - PIVOT,
-            log_mbh=log_mbh,
-            omega=np.where(omega > NEGLIGIBLE, omega, 0).astype(np.float32),
-            log_omega=log_omega,
-            maps=maps.reshape(-1, 4),
-            map_weights=map_weights,
-            first_entry=np.searchsorted(owner, np.arange(len(sample) + 1)),
-            entry_node=entry_node,
-            entry_object=owner,
-            entry_weight=np.exp(log_weight),
-            entry_log_weight=log_weight,
-            by_node=by_node,
-            first_by_node=np.searchsorted(entry_node[by_node], np.arange(len(nodes) + 1)),
-            first_cell=first_cell,
-            first_error=np.append(0, counts.cumsum()),
-            error=np.exp(np.maximum(log_error, -50)).astype(np.float32),
+        assert survey.selection is not None
+        self.survey, self.selection, self.tag = survey, survey.selection, tag
+        sample = survey.sample
+        ridge_width = _ridge_width(survey, survey.selection, settings)
+        entries = stellar_entries(
+            sample, settings.population, survey.least_error, ridge_width, settings.refine
         )
 
-    #: How many relations to pass at a time.
-    batch = LANES
+        self.hosts: Population | HostMixture = hosts or fit_hosts(entries, sample.log_mstar)
+        self.own_priors: dict[str, float] = {}
+        if isinstance(self.hosts, Population):
+            weighted = entries.weighted(self.hosts.log_density(entries.log_mstar, sample.z[entries.owner]))
+        else:
+            weighted = entries.weighted(self.hosts.log_density(entries.log_mstar))
+            if not survey.is_parent:
+                names = f"host_shift{tag}", f"host_stretch{tag}"
+                self.own_priors = dict(zip(names, self.hosts.prior_widths(sample), strict=True))
 
-    def __call__(self, theta: np.ndarray) -> np.ndarray:
-        ratios = log_ratios(self._quadrature, theta)
-        ratios += self._log_peak
-        return ratios
+        epoch = np.round(np.log10(1 + sample.z) / REDSHIFT_BIN) * settings.evolution
+        _, stratum_of_row = np.unique(self.selection.classes(sample) * 1000 + epoch, return_inverse=True)
+        masks = [stratum_of_row == stratum for stratum in range(stratum_of_row.max() + 1)]
+        self.object_of_row = np.empty(len(sample), int)
+        cells = _cells(survey, survey.selection, settings)
+        self._strata = list(self._lay_out(masks, entries if self.own_priors else weighted, cells, pivot_z))
+        self.galaxies = []
+        for inside, stratum in zip(masks, self._strata, strict=True):
+            mean = weighted.of(inside).pooled(np.zeros(inside.sum(), int))
+            numbers = inside.sum() * np.exp(mean.log_weight)
+            self.galaxies.append(Galaxies(sample[inside], stratum.epoch, mean.log_mstar, numbers))
+        self.counts = np.bincount(self.object_of_row)
+        self.host_masses = self._by_object(weighted.means())
+        self.detected = self._by_object(sample.detected) > 0
+        self.false_positive = self._by_object(sample.false_positive)
+        self._false_density = self._by_object(sample.false_positive * sample.false_density)
+
+    def integrals(self, values: Values) -> Integrals:
+        """Of each object. With `own_priors`, the chance of selection gives way to the host's own density."""
+        log_hosts = None
+        if self.own_priors:
+            assert isinstance(self.hosts, HostMixture)
+            shift, stretch = (values[name] for name in self.own_priors)
+            log_hosts = partial(self.hosts.log_density, shift=shift, stretch=stretch)
+        return evaluate(self._strata, values, bool(self.survey.virial_scatter), log_hosts)
+
+    def terms(self, values: Values, given_hosts: bool = False) -> np.ndarray:
+        """ln L over (object, parameter set). `given_hosts` leaves out how likely the observed hosts are."""
+        if self.survey.is_parent:
+            terms, real, false = self._parent_terms(values)
+            terms[self.detected] = np.logaddexp(real, false) if self._false_density.any() else real
+            return terms
+        log_selected, density = self.integrals(values)
+        terms = np.log(np.maximum(density, _LEAST_DENSITY))
+        return terms + log_selected if self.own_priors and not given_hosts else terms
+
+    def real_shares(self, draws: Values) -> np.ndarray:
+        """The probability that each object is a detection, and no false positive."""
+        shares = self.detected.astype(float)
+        if self.survey.is_parent:
+            _, real, false = self._parent_terms(draws)
+            shares[self.detected] = expit(real - false).mean(axis=1)
+        return shares
+
+    def _parent_terms(self, values: Values) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """ln of each object's chance of no AGN found; and of a detection's data, if real and if false."""
+        log_selected, density = self.integrals(values)
+        log_found = np.minimum(np.log(values["p_ac"]) + log_selected, -1e-6)
+        log_missed, rows = np.log1p(-np.exp(log_found)), self.detected
+        real = log_found[rows] + np.log(np.maximum(density[rows], _LEAST_DENSITY))
+        with np.errstate(divide="ignore"):
+            return log_missed, real, np.log(self._false_density[rows, None]) + log_missed[rows]
+
+    def _lay_out(
+        self, masks: list[np.ndarray], entries: Entries, cells: Cells, pivot_z: float
+    ) -> Iterator[Stratum]:
+        """Each stratum's detections, then its pools of non-detections."""
+        sample, selection = self.survey.sample, self.selection
+        measured = _measurements(self.survey)
+        blur = [0.0] * 3
+        if isinstance(selection, LineSelection) and selection.on_measured and sample.has_line.any():
+            blur = np.median(np.nan_to_num(measured.line[sample.detected, 2:]), axis=0).tolist()
+
+        done = 0
+        for inside in masks:
+            found, blank = inside & sample.detected, inside & ~sample.detected
+            own, others = entries.of(found), entries.of(blank)
+            bins, pool = np.unique(np.round(others.means() / _POOL_WIDTH), return_inverse=True)
+            self.object_of_row[found] = done + np.arange(found.sum())
+            self.object_of_row[blank] = done + found.sum() + pool
+            done += found.sum() + len(bins)
+            if len(bins):
+                pools = others.pooled(pool)
+                pools = pools._replace(owner=pools.owner + found.sum())
+                own = Entries(*map(np.concatenate, zip(own, pools, strict=True)))
+            pairs = zip(measured, Measurements.none(len(bins)), strict=True)
+            known = Measurements(*(np.concatenate([column[found], nothing]) for column, nothing in pairs))
+            yield lay_out(own, known, selection, sample[inside], cells, pivot_z, blur)
+
+    def _by_object(self, by_row: np.ndarray) -> np.ndarray:
+        return np.bincount(self.object_of_row, by_row) / self.counts
 
 
-def _stellar_nodes(
-    sample: Sample, population: Population, ridge_width: np.ndarray, refine: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each entry: its object, its true log M★, and ln of ψ(s) g(s_obs | s) ds scaled to peak at 1.
-
-    Each object takes the coarsest of a family of nested lattices that resolves it, so most nodes are shared.
-    """
-    low, high = population.range
-    below, above = np.maximum(sample.mstar_errors, LEAST_ERROR).T
-    narrowest = np.minimum(below, above)
-    centre = np.clip(sample.log_mstar, low, high)
-    curvature = population.curvature(np.minimum(centre + np.minimum(above, 0.3), high), sample.z)
-    wanted = np.minimum(1.5 / np.sqrt(narrowest**-2 + ridge_width**-2 + curvature), narrowest)
-    coarsest = max(math.ceil((high - low) / _COARSEST_MSTAR_STEP), 8)
-    halvings = np.clip(np.ceil(np.log2((high - low) / coarsest / wanted)), 0, _MOST_HALVINGS).astype(np.int64)
-    intervals = coarsest * refine * 2**halvings
-
-    # The mass function pulls true masses below the observed ones, by σ² times its logarithmic slope.
-    pull = below**2 * (3 + population.curvature(centre, sample.z) / math.log(10))
-    start = np.where(sample.is_limit, low, centre - REACH * below - pull)
-    first = np.maximum(np.floor((start - low) / (high - low) * intervals), 0).astype(np.int64)
-    last = np.minimum(np.ceil((centre + REACH * above - low) / (high - low) * intervals), intervals)
-    owner, index = _runs(first, last.astype(np.int64) - first + 1)
-    log_mstar = low + (high - low) * (index / intervals[owner])
-
-    offset = log_mstar - sample.log_mstar[owner]
-    log_weight = _log_split_normal(offset, below[owner], above[owner])
-    censored = sample.is_limit[owner]
-    log_weight[censored] = log_ndtr(-offset[censored] / above[owner[censored]])
-    log_weight += population.log_density(log_mstar, sample.z[owner])
-    # Gregory's end weights, since the population stops abruptly at both ends of its range.
-    log_weight += np.log([3 / 8, 7 / 6, 23 / 24, 1])[
-        np.minimum(np.minimum(index, intervals[owner] - index), 3)
-    ]
-    log_weight -= np.maximum.reduceat(log_weight, np.searchsorted(owner, np.arange(len(sample))))[owner]
-    return owner, log_mstar, log_weight
+def _measurements(survey: Survey) -> Measurements:
+    sample = survey.sample
+    covariance = agn.line_covariance(*sample.line_errors.T)
+    line = np.column_stack([agn.eddington_mass(sample.log_luminosity), sample.log_mbh, covariance])
+    line[~sample.has_line] = np.nan
+    log_mbh = np.where(sample.has_line, np.nan, sample.log_mbh)
+    return Measurements(log_mbh, survey.mbh_errors, sample.mbh_is_limit, line)
 
 
-def _log_split_normal(true_less_observed: np.ndarray, below: np.ndarray, above: np.ndarray) -> np.ndarray:
-    """Peaks at 0. The upper error bar applies where the true value lies above the observed one."""
-    return -0.5 * (true_less_observed / np.where(true_less_observed > 0, above, below)) ** 2
+def _cells(survey: Survey, selection: Selection, settings: ModelSettings) -> Cells:
+    sample = survey.sample
+    by_mass = sample.detected & ~sample.has_line
+    errors = survey.mbh_errors[by_mass]
+    # A simulated Ω, unlike that of cuts, is not smooth.
+    step = 0.1 if isinstance(selection, LineSelection) or len(selection.log_mstar) == 1 else 0.05
+    if survey.virial_scatter:
+        step = min(step, 1.5 * errors.min(initial=step))
+    else:
+        step = min(step, settings.prior.scatter[0], errors.min(initial=step))
+    top = (sample.log_mbh[by_mass] + REACH * errors[:, 1]).max(initial=0)
+    return mass_cells(selection, step / settings.refine, top)
 
 
-def _runs(first: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each object's run of consecutive indices, end to end, with the object that each belongs to."""
-    owner = np.repeat(np.arange(len(first)), counts)
-    return owner, np.arange(len(owner)) + (first - counts.cumsum() + counts)[owner]
-
-
-def _in_fours(count: float | np.ndarray) -> np.ndarray:
-    return 4 * np.maximum(np.ceil(np.asarray(count) / 4), 1).astype(np.int64)
+def _ridge_width(survey: Survey, selection: Selection, settings: ModelSettings) -> np.ndarray:
+    """Along log M★, a row's integrand varies on the scale of the blurred relation, divided by its slope."""
+    if isinstance(selection, LineSelection) or survey.virial_scatter:
+        blur = np.full(len(survey.sample), 0.85 * survey.virial_scatter)
+    else:
+        blur = np.minimum(survey.mbh_errors.min(axis=1), max(selection.sharpness, 0.12))
+    width = np.hypot(settings.prior.scatter[0], blur) / max(map(abs, settings.prior.slope))
+    return np.where(survey.sample.detected, width, np.inf)

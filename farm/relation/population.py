@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
+from farm.imf import Imf, imf_offset_dex
 from farm.published import bundled_rows
 from farm.settings import Range, Settings
 
 LN10 = math.log(10)
+_PUBLISHED_IMF: dict[str, Imf] = {"navarro-carrera": "chabrier", "song": "salpeter", "weibel": "kroupa"}
 
 
 class Population(Settings):
@@ -23,6 +25,10 @@ class Population(Settings):
     )
     log_mstar: Range = Field([6.0, 12.5], description="The log M★ over which the mass function is integrated")
     flat: Range | None = Field(None, description="Instead, equal numbers at every log M★ in this range")
+    imf: Imf | Literal["published"] = Field(
+        "chabrier",
+        description='The initial mass function of your stellar masses; "published" converts nothing',
+    )
 
     @model_validator(mode="after")
     def _plausible_range(self) -> Self:
@@ -61,7 +67,10 @@ class Population(Settings):
 
     def _schechter(self, z: ArrayLike) -> list[np.ndarray]:
         tabulated_z, *parameters = _tabulated(self.mass_function)
-        return [np.interp(np.asarray(z, float), tabulated_z, values) for values in parameters]
+        log_mchar, *others = (np.interp(np.asarray(z, float), tabulated_z, values) for values in parameters)
+        if self.imf != "published":
+            log_mchar = log_mchar + imf_offset_dex(_PUBLISHED_IMF[self.mass_function], self.imf)
+        return [log_mchar, *others]
 
 
 @cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -17,13 +17,16 @@ from farm.inference.provenance import Provenance
 from farm.inference.result import Result
 from farm.job import described
 from farm.published import Relation
-from farm.relation.counts import WHOLE_SKY_ARCMIN2, ExpectedCount, Footprint
-from farm.relation.cuts import LOG_EDDINGTON, Cuts
-from farm.relation.mock import TrueMasses, observe, true_masses
+from farm.relation import agn
+from farm.relation.counts import JDEEP_FOOTPRINT, WHOLE_SKY_ARCMIN2, ExpectedCount, Footprint
+from farm.relation.cuts import Cuts
+from farm.relation.line_selection import LineSelection, Selection
+from farm.relation.mock import TrueMasses, Universe
 from farm.relation.population import Population
 from farm.relation.relation_choice import choose_relation
-from farm.relation.selection import Selection, from_cuts
-from farm.settings import Settings, validate, with_overrides
+from farm.relation.sources import SelectionSource, check_place, choose_selection
+from farm.settings import Settings, layered, validate, with_overrides
+from farm.spectra.grid import interpolate, locate
 from farm.text import table
 
 if TYPE_CHECKING:
@@ -50,9 +53,13 @@ class PredictSettings(Settings):
     """All that `--set` can change."""
 
     cuts: Cuts = Field(Cuts(), description="The survey's limits")
-    counts: Footprint = Field(Footprint(), description="Where AGN are counted")
+    counts: Footprint = Field(Footprint.model_validate(JDEEP_FOOTPRINT), description="Where AGN are counted")
     population: Population = Field(Population(), description="The parent galaxies")
     z: float = Field(5.2, ge=0, le=20, description="Redshift of the distributions and mocks")
+    noise: float | None = Field(
+        None, gt=0, description="Depth within a simulated selection; unset, the mean of all"
+    )
+    virial: bool = Field(False, description="Whether masses come from the selected lines, as a fit assumes")
     mbh_error: float = Field(0.35, ge=0, le=3, description="Error of log M_BH, dex")
     mstar_error: float = Field(0.45, ge=0, le=3, description="Error of log M★, dex")
     p_ac: float = Field(0.1, gt=0, le=1, description="Active fraction, at M_BH = 10⁷ M☉")
@@ -68,11 +75,13 @@ class Prediction(Result):
         relation: The intrinsic relation.
         survey: The name of the survey whose numbers `settings` started from.
         settings: The survey's limits, footprint and errors.
+        selection: What the limits, or the selection function that was given, amount to.
     """
 
     relation: Relation
     survey: str
     settings: PredictSettings
+    selection: Selection = field(repr=False)
 
     @property
     def log_mstar(self) -> np.ndarray:
@@ -95,13 +104,16 @@ class Prediction(Result):
     @property
     def has_permitted_region(self) -> bool:
         """Li gives a range of acceptable counts for JDEEP alone."""
-        has_range = self.survey == "jdeep" or "n_obs" in self.settings.counts.model_fields_set
+        has_range = self.survey == "jdeep" or self.settings.counts.n_obs != JDEEP_FOOTPRINT["n_obs"]
         return has_range and not self.settings.population.flat
 
     def count(self, slope: Any, norm: Any, scatter: Any) -> np.ndarray:
         """`n_obs` for other relations. The arguments broadcast."""
-        theta = np.stack(np.broadcast_arrays(slope, norm, scatter), axis=-1)
-        return self.settings.p_ac * self._expected(theta.reshape(-1, 3)).reshape(theta.shape[:-1])
+        named = {"slope": slope, "norm": norm, "scatter": scatter, "evolution": 0.0}
+        named |= self.settings.cuts.activity._asdict()
+        shape = np.broadcast_shapes(*map(np.shape, named.values()))
+        values = {name: np.broadcast_to(value, shape).ravel().astype(float) for name, value in named.items()}
+        return self.settings.p_ac * self._expected(values).reshape(shape)
 
     def distribution(self) -> xr.DataArray:
         """The density of detected AGN over observed masses (Li eq. 6), averaged over 0.1 dex bins."""
@@ -109,9 +121,10 @@ class Prediction(Result):
 
         true, settings = self._true, self.settings
         log_mbh = np.arange(0, 141) / round(1 / _BIN)
+        excess = math.sqrt(max(settings.mbh_error**2 - self._virial_scatter**2, 0))
         probability = softmax(true.log_probability)
         binned = _binning(self.log_mstar, true.log_mstar, settings.mstar_error) @ probability
-        binned = binned @ _binning(log_mbh, true.log_mbh, settings.mbh_error).T
+        binned = binned @ _binning(log_mbh, true.log_mbh, excess).T
         coords = {
             "log_mstar": described("log_mstar", self.log_mstar, "dex", "observed log M*"),
             "log_mbh": described("log_mbh", log_mbh, "dex", "observed log M_BH"),
@@ -149,11 +162,15 @@ class Prediction(Result):
         if not 1 <= count <= MOST_MOCKS:
             raise InputError(f"a mock catalogue has from 1 to {MOST_MOCKS:,} rows, not {count}")
         settings, rng = self.settings, np.random.default_rng(self.settings.seed)
-        log_mstar, log_mbh = self._true.draw(count, rng)
-        log_lbol, fwhm_kms = settings.cuts.draw(log_mbh, rng)
-        seen = observe(
-            log_mstar, log_mbh, settings.mstar_error, settings.mbh_error, settings.z, math.nan, rng
+        exact = self._universe.detections(count, rng)
+        seen = self._universe.observe(
+            exact, settings.mstar_error, settings.mbh_error, rng, None, self._virial_scatter
         )
+        if settings.virial:
+            log_lbol = exact.eddington_mass + agn.LOG_EDDINGTON
+            fwhm_kms = 10 ** agn.log_fwhm(exact.log_mbh, agn.log_luminosity(exact.eddington_mass))
+        else:
+            log_lbol, fwhm_kms = settings.cuts.draw(exact.log_mbh, rng)
         return {
             "z": seen.z,
             "log_mbh": seen.log_mbh,
@@ -162,10 +179,10 @@ class Prediction(Result):
             "log_mstar_err": seen.mstar_errors[:, 0],
             "log_lbol": log_lbol,
             "fwhm_kms": fwhm_kms,
-            "log_eddington_ratio": log_lbol - seen.log_mbh - LOG_EDDINGTON,
-            "true_log_mbh": log_mbh,
-            "true_log_mstar": log_mstar,
-            "true_log_eddington_ratio": log_lbol - log_mbh - LOG_EDDINGTON,
+            "log_eddington_ratio": log_lbol - seen.log_mbh - agn.LOG_EDDINGTON,
+            "true_log_mbh": exact.true_log_mbh,
+            "true_log_mstar": exact.log_mstar,
+            "true_log_eddington_ratio": log_lbol - exact.true_log_mbh - agn.LOG_EDDINGTON,
         }
 
     def answer(self) -> str:
@@ -187,7 +204,7 @@ class Prediction(Result):
         names = "log_mstar", "intrinsic_log_mbh", "observed_log_mbh"
         shown = np.flatnonzero(self.log_mstar % 0.5 == 0)
         yield "", table([{name: f"{summary[name][row]:.2f}" for name in names} for row in shown]) + "\n"
-        yield "selection", settings.cuts.label or "none"
+        yield "selection", self.selection.label
         yield "errors", f"{settings.mbh_error:g} dex in M_BH and {settings.mstar_error:g} dex in M*"
 
     def summary(self) -> dict[str, Any]:
@@ -197,6 +214,7 @@ class Prediction(Result):
             "relation": relation.label,
             **{name: getattr(relation, name) for name in ("slope", "intercept", "scatter", "norm")},
             "survey": self.survey,
+            "selection": self.selection.label,
             "n_obs": n_obs,
             "permitted": low < n_obs < high if self.has_permitted_region else None,
             "log_mstar": self.log_mstar.tolist(),
@@ -205,33 +223,40 @@ class Prediction(Result):
             "settings": self.settings.model_dump(mode="json"),
         }
 
+    @property
+    def _virial_scatter(self) -> float:
+        return self.settings.cuts.activity.virial_scatter * self.settings.virial
+
     @cached_property
-    def _selection(self) -> Selection:
-        cuts = from_cuts(self.settings.cuts)
-        if not self.settings.active_gamma:
-            return cuts
-        # Li's appendix: p_ac ∝ (0.1 m − 0.4)^γ, and 0 below m = 4.
-        log_mbh = np.arange(cuts.log_mbh[0], 15, 0.02)
-        omega = np.interp(log_mbh, cuts.log_mbh, cuts.omega.ravel())
-        omega *= (np.maximum(log_mbh - 4, 0) / 3) ** self.settings.active_gamma
-        return replace(cuts, log_mbh=log_mbh, omega=omega.reshape(1, 1, 1, -1))
+    def _universe(self) -> Universe:
+        settings = self.settings
+        selects = self.selection.label != "none" or settings.active_gamma
+        return Universe(
+            self.relation,
+            settings.cuts.activity if settings.virial else None,
+            settings.population,
+            self.selection if selects else None,
+            settings.z,
+            settings.noise or math.nan,
+        )
 
     @cached_property
     def _true(self) -> TrueMasses:
-        settings = self.settings
-        selection = self._selection if settings.cuts.label or settings.active_gamma else None
-        return true_masses(self.relation, settings.population, selection, settings.z)
+        return self._universe.true_masses()
 
     @cached_property
     def _expected(self) -> ExpectedCount:
-        return ExpectedCount(self.settings.counts, self._selection, self.settings.population)
+        settings = self.settings
+        return ExpectedCount(
+            settings.counts, self.selection, settings.population, settings.virial, settings.noise
+        )
 
 
 def predict(
     relation: Any = "kh13",
     survey: str = "jdeep",
     *,
-    selection: bool = True,
+    selection: bool | SelectionSource = True,
     errors: bool = True,
     overrides: Mapping[str, Any] | None = None,
 ) -> Prediction:
@@ -240,7 +265,8 @@ def predict(
     Args:
         relation: A published one's name, (slope, intercept, scatter), or a fit's `relation`.
         survey: "jdeep", "shellqs" or "quasars".
-        selection: False switches the survey's limits off.
+        selection: A store, an exported file or a `SelectionFunction` takes the place of the survey's limits.
+            False switches them off.
         errors: False switches measurement errors off.
         overrides: Changes to the survey's settings, by dotted key.
     """
@@ -249,10 +275,34 @@ def predict(
             f"unknown survey {survey!r}; choose from {', '.join(SURVEYS)}, and change its numbers"
         )
     off: dict[str, Any] = {} if errors else {"mbh_error": 0.0, "mstar_error": 0.0}
-    if not selection:
-        off |= dict.fromkeys(("cuts.log_lbol", "cuts.fwhm_kms", "cuts.log_mbh"))
-    settings = validate(PredictSettings, with_overrides(SURVEYS[survey], {**(overrides or {}), **off}))
-    return Prediction(choose_relation(relation), survey, settings, provenance=Provenance(settings))
+    no_limits = dict.fromkeys(("cuts.log_lbol", "cuts.log_luminosity", "cuts.fwhm_kms", "cuts.log_mbh"))
+    source, changes = None if isinstance(selection, bool) else selection, dict(overrides or {})
+    if source is not None:
+        changes = no_limits | changes
+    elif not selection:
+        off |= no_limits
+    elif changes.get("cuts.log_luminosity") is not None:
+        changes.setdefault("cuts.log_lbol", None)
+    numbers = layered({"counts": JDEEP_FOOTPRINT}, SURVEYS[survey])
+    settings = validate(PredictSettings, with_overrides(numbers, changes | off))
+    if settings.virial and (settings.active_gamma or settings.cuts.log_mbh is not None):
+        raise InputError("active_gamma and a limit on M_BH act on true masses; leave out virial")
+
+    chosen = choose_selection(source, settings.cuts, settings.virial)
+    check_place(chosen, settings.z, settings.noise)
+    provenance = Provenance(settings, [chosen.source] if chosen.source else [])
+    if settings.active_gamma:
+        chosen = _with_activity(chosen, settings.active_gamma)
+    return Prediction(choose_relation(relation), survey, settings, chosen, provenance=provenance)
+
+
+def _with_activity(selection: Selection, gamma: float) -> Selection:
+    """Li's appendix: p_ac ∝ (0.1 m − 0.4)^γ, and 0 below m = 4."""
+    assert not isinstance(selection, LineSelection)
+    log_mbh = np.arange(selection.log_mbh[0], 15, 0.02)
+    others = np.indices((*selection.omega.shape[:3], 1), float, sparse=True)[:3]
+    omega = interpolate(selection.omega, (*others, locate(selection.log_mbh, log_mbh)))
+    return replace(selection, log_mbh=log_mbh, omega=omega * (np.maximum(log_mbh - 4, 0) / 3) ** gamma)
 
 
 def _binning(centres: np.ndarray, true: np.ndarray, error: float) -> np.ndarray:

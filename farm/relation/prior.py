@@ -1,6 +1,7 @@
-"""Priors on the relation."""
+"""Priors on the relation, and on the rest of the model."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, Self
 
 import numpy as np
@@ -22,7 +23,7 @@ QUANTITIES = {
 
 
 class Prior(Settings):
-    """Flat within the ranges, times any normals. The parameters are (slope, norm, scatter)."""
+    """The relation's is flat within the ranges, times any normals. `cuts` centres the nuisance priors."""
 
     slope: Range = Field([0.1, 2.0], description="Range of the slope")
     norm: Range = Field([2.0, 9.0], description="Range of log M_BH at M★ = 10⁹ M☉")
@@ -32,51 +33,46 @@ class Prior(Settings):
     slope_normal: Normal | None = Field(None, description="[mean, σ] of a normal prior on the slope")
     intercept_normal: Normal | None = Field(None, description="[mean, σ] of a normal prior on the intercept")
     scatter_normal: Normal | None = Field(None, description="[mean, σ] of a normal prior on the scatter")
+    virial_scatter_error: float = Field(
+        0.1, ge=0, le=1, description="σ of the virial scatter's prior; 0 pins it"
+    )
+    eddington_mean_error: float = Field(
+        0.5, ge=0, le=3, description="The same for the mean log Eddington ratio"
+    )
+    eddington_scatter_error: float = Field(0.15, ge=0, le=1, description="The same for that ratio's scatter")
+    p_ac: Range = Field(
+        [0.001, 1.0], description="Range of a parent sample's active fraction, flat in its log"
+    )
+    evolution: Range = Field([-5.0, 8.0], description="Range of d log M_BH / d log(1 + z), if that is fitted")
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
         for name, (low, high) in self._ranges().items():
             if high - low < 1e-3:
                 raise ValueError(f"the range of {name} must span at least 0.001")
+        if not 0 < self.p_ac[0] <= self.p_ac[1] <= 1 or self.evolution[0] == self.evolution[1]:
+            raise ValueError("p_ac must be a range of fractions above 0, and evolution must span some range")
         if self.scatter[0] < 0.01:
             raise ValueError("the range of scatter must start at 0.01 or more")
         if any(width <= 0 for _, width in self._normals().values()):
             raise ValueError("a normal prior is [mean, σ] with σ above 0")
         return self
 
-    @property
-    def bounds(self) -> np.ndarray:
-        return np.array([self.slope, self.norm, self.scatter])
-
     def quantities(self, parameters: np.ndarray) -> np.ndarray:
-        """The `QUANTITIES`, along the last axis."""
+        """The `QUANTITIES` of (slope, norm, scatter as this prior takes it), both along the last axis."""
         slope, norm, scatter = np.moveaxis(parameters, -1, 0)
         secant = np.hypot(1, slope)
         vertical = scatter * secant if self.orthogonal else scatter
         return np.stack([slope, norm - PIVOT * slope, vertical, vertical / secant, norm], axis=-1)
 
-    def relations(self, parameters: np.ndarray) -> np.ndarray:
-        """Rows of (slope, norm, vertical scatter), as likelihoods take them."""
-        return self.quantities(parameters)[..., [0, 4, 2]]
-
-    def log_density(self, parameters: np.ndarray) -> np.ndarray:
-        """Up to a constant, and at most 0."""
-        named = dict(zip(QUANTITIES, self.quantities(parameters).T, strict=True))
-        log_density = np.zeros(len(parameters))
+    def log_density(self, named: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Of the `QUANTITIES` by name, up to a constant, and at most 0."""
+        log_density = np.zeros(len(named["slope"]))
         for name, (mean, width) in self._normals().items():
             log_density -= 0.5 * ((named[name] - mean) / width) ** 2
         for name, (low, high) in self._ranges().items():
             log_density[(named[name] < low) | (named[name] > high)] = -math.inf
         return log_density
-
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        """One (slope, norm, vertical scatter)."""
-        for _ in range(1000):
-            tries = rng.uniform(self.bounds[:, 0], self.bounds[:, 1], size=(256, 3))
-            kept = tries[self.log_density(tries) > -rng.standard_exponential(len(tries))]
-            if len(kept):
-                return self.relations(kept[0])
-        raise ValueError("the prior's ranges and normals leave almost nothing to draw")
 
     def limited(self, draws: dict[str, np.ndarray]) -> list[str]:
         """The quantities whose posterior the prior shapes.
@@ -85,12 +81,17 @@ class Prior(Settings):
         little narrower than its normal prior.
         """
         names = set()
-        for name, (low, high) in self._ranges().items():
-            margin = 0.25 * draws[name].std()
-            if max(np.mean(draws[name] < low + margin), np.mean(draws[name] > high - margin)) > 0.017:
+        for name, ends in (self._ranges() | {"evolution": self.evolution, "p_ac": self.p_ac}).items():
+            if name not in draws:
+                continue
+            values, (low, high) = (
+                (np.log(draws[name]), np.log(ends)) if name == "p_ac" else (draws[name], ends)
+            )
+            margin = 0.25 * values.std()
+            if max(np.mean(values < low + margin), np.mean(values > high - margin)) > 0.017:
                 names.add(name)
         names |= {name for name, (_, width) in self._normals().items() if draws[name].std() > 0.7 * width}
-        return [name for name in QUANTITIES if name in names]
+        return [name for name in draws if name in names]
 
     def _ranges(self) -> dict[str, list[float]]:
         return {"norm": self.norm} | self._given(self.slope, self.intercept, self.scatter)

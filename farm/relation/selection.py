@@ -1,27 +1,23 @@
-"""Ω, the chance that an AGN enters a sample: from cuts, from boundaries or from a simulated campaign."""
+"""Ω, the chance that a black hole of a given mass enters a sample: from cuts, boundaries or a campaign."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from os import PathLike
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from scipy.special import bdtrc
 
 from farm.errors import InputError
 from farm.inference.provenance import Input
-from farm.published import bundled_rows
+from farm.published import PIVOT, bundled_rows
+from farm.relation.agn import LUMINOSITY_SLOPE
 from farm.relation.cuts import Cuts
+from farm.relation.sample import Sample
 from farm.spectra.grid import interpolate, locate
 
 if TYPE_CHECKING:
     import xarray as xr
-
-    from farm.spectra.selection_function import SelectionFunction
-
-SelectionSource: TypeAlias = "str | PathLike[str] | SelectionFunction | xr.Dataset"
 
 #: The Ω at which Ziparo draws a boundary.
 BOUNDARY_LEVEL = 0.1
@@ -29,14 +25,24 @@ BOUNDARY_LEVEL = 0.1
 SIGNIFICANCE = 0.01
 #: Past these, Ω at the grid's least and greatest log M_BH does not say what it is beyond them.
 UNSATURATED_FLOOR, UNSATURATED_TOP = 0.02, 0.9
+#: Objects whose boundaries agree to this, in dex, share the mean Ω of some of them.
+_CLASS_WIDTH, _MOST_MEMBERS = 0.05, 16
+
+
+class Chance(NamedTuple):
+    """Ω, and any window of Eddington masses: [least, greatest, the variance of both]."""
+
+    omega: np.ndarray
+    window: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Selection:
+class MassSelection:
     """Ω on a grid over (z, noise, log M★, log M_BH), multilinear between its nodes (noise in log).
 
     Ω is 0 below the least `log_mbh` and is held at every other edge. An axis with one value applies
-    everywhere. `boundary` and `undefined` are over the first three axes.
+    everywhere. `boundary` and `undefined` are over the first three axes. For virial masses, the last axis is
+    the virial mass.
     """
 
     label: str
@@ -47,37 +53,46 @@ class Selection:
     omega: np.ndarray
     boundary: np.ndarray
     undefined: np.ndarray
+    by_luminosity: bool = True
     source: Input | None = None
 
-    def mix(self, z: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each object, four of `maps` and their weights. A NaN noise stands for the mean over depths."""
-        z_nodes, z_weights = _bracket(self.z, z)
-        depths, depth_weights = _bracket(np.log(self.noise), np.log(noise))
-        depths[np.isnan(noise)] = len(self.noise)
-        which = z_nodes[:, :, None] * (len(self.noise) + 1) + depths[:, None, :]
-        return which.reshape(-1, 4), (z_weights[:, :, None] * depth_weights[:, None, :]).reshape(-1, 4)
+    @property
+    def ceiling(self) -> float:
+        """The mass above which nothing changes."""
+        return float(self.log_mbh[-1])
 
-    def maps(self, which: np.ndarray, log_mstar: np.ndarray, log_mbh: np.ndarray) -> np.ndarray:
-        """Ω over (map, log M★, log M_BH) for maps numbered as by `mix`."""
-        positions = (
-            1.0 * which[:, None, None],
-            locate(self.log_mstar, log_mstar)[:, None],
-            locate(self.log_mbh, log_mbh),
-        )
-        return interpolate(_by_map(self.omega), positions) * (log_mbh >= self.log_mbh[0])
+    @property
+    def by_mass(self) -> Self:
+        """Itself, as a `LineSelection` has a counterpart on masses."""
+        return self
 
-    def map_at(
-        self, log_mstar: np.ndarray, log_mbh: np.ndarray, z: float, noise: float = np.nan
-    ) -> np.ndarray:
-        """Ω over (log M★, log M_BH) at one redshift and depth."""
-        (which,), (weights,) = self.mix(np.array([z]), np.array([noise]))
-        return np.tensordot(weights[weights > 0], self.maps(which[weights > 0], log_mstar, log_mbh), 1)
+    def classes(self, sample: Sample) -> np.ndarray:
+        """A number for each row; rows that share one share a selection."""
+        boundary = np.nan_to_num(self.at(self.boundary, np.array(PIVOT), sample.z, sample.noise))
+        of_any_depth = np.isnan(sample.noise) & (len(self.noise) > 1)
+        return 2 * np.round(boundary / _CLASS_WIDTH).astype(int) + of_any_depth
+
+    def chance(self, members: Sample, log_mstar: np.ndarray, log_mbh: np.ndarray) -> Chance:
+        """For one class of rows, at masses that broadcast."""
+        places = np.column_stack(self._places(members.z, members.noise))
+        spread = np.linspace(0, len(places) - 1, min(len(places), _MOST_MEMBERS)).round().astype(int)
+        z, noise = places[np.lexsort(places.T)][spread].T[:, :, None, None]
+        whole_map = np.indices(self.omega.shape[2:], float, sparse=True)
+        mean_map = interpolate(_with_mean_depth(self.omega), (z, noise, *whole_map)).mean(axis=0)
+        omega = interpolate(mean_map, (locate(self.log_mstar, log_mstar), locate(self.log_mbh, log_mbh)))
+        return Chance(omega * (log_mbh >= self.log_mbh[0]))
+
+    def shallower(self, dex: float) -> Self | None:
+        """The selection if every line had to be brighter by `dex`; None if luminosity does not matter."""
+        in_mass = dex / LUMINOSITY_SLOPE
+        shifted = replace(self, log_mbh=self.log_mbh + in_mass, boundary=self.boundary + in_mass)
+        return shifted if self.by_luminosity else None
 
     def at(self, values: np.ndarray, log_mstar: np.ndarray, z: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Interpolate something over (z, noise, log M★), such as `boundary`, to each object."""
-        which, weights = self.mix(z, noise)
-        corners = interpolate(_by_map(values), (1.0 * which, locate(self.log_mstar, log_mstar)[:, None]))
-        return (corners * weights).sum(axis=1)
+        return interpolate(
+            _with_mean_depth(values), (*self._places(z, noise), locate(self.log_mstar, log_mstar))
+        )
 
     def boundaries(self, log_mstar: np.ndarray, z: np.ndarray) -> np.ndarray:
         """Each object's boundary at every depth, over (object, depth)."""
@@ -98,30 +113,14 @@ class Selection:
         steepest = np.max(np.diff(self.omega, axis=-1) / np.diff(self.log_mbh))
         return 0.4 / max(float(steepest), 0.4)
 
-
-def choose_selection(source: SelectionSource | None, cuts: Cuts) -> Selection | None:
-    """The selection that a user named: "ziparo", a store, an exported file, a `SelectionFunction` or cuts."""
-    if source is None:
-        return from_cuts(cuts) if cuts.label else None
-    if cuts.label:
-        raise InputError(f"give a selection function or limits ({cuts.label}), not both")
-    if isinstance(source, str) and source == "ziparo":
-        return ziparo_boundaries()
-    from farm.spectra.selection_function import SelectionFunction
-
-    function = source if isinstance(source, SelectionFunction) else SelectionFunction(source)
-    return replace(from_campaign(function.dataset), source=_record(source))
+    def _places(self, z: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Fractional indices. A NaN noise stands for the mean over depths, which comes after the last."""
+        depth = np.where(np.isnan(noise), len(self.noise), locate(np.log(self.noise), np.log(noise)))
+        return locate(self.z, z), depth
 
 
-def _record(source: SelectionSource) -> Input:
-    if isinstance(source, str | PathLike) and not Path(source).is_file():
-        from farm.store import Store
-
-        return Store.open(Path(source)).as_input("selection")
-    return Input.of("selection", source)
-
-
-def from_cuts(cuts: Cuts) -> Selection:
+def from_cuts(cuts: Cuts) -> MassSelection:
+    """Li's selection. With no limits at all, every black hole above 1 M☉ is selected."""
     log_mbh = np.arange(cuts.log_mbh or 0.0, 16, 0.02)
     omega = cuts.passing(log_mbh)
     stop = max(int(np.searchsorted(np.maximum.accumulate(omega), 0.9999)) + 1, 2)
@@ -129,10 +128,11 @@ def from_cuts(cuts: Cuts) -> Selection:
     boundary = np.full((1, 1, 1), np.interp(BOUNDARY_LEVEL, omega, log_mbh))
     one = np.ones(1)
     undefined = np.zeros_like(boundary)
-    return Selection(cuts.label, one, one, one, log_mbh, omega.reshape(1, 1, 1, -1), boundary, undefined)
+    grid = one, one, one, log_mbh, omega.reshape(1, 1, 1, -1)
+    return MassSelection(cuts.label or "none", *grid, boundary, undefined, cuts.least_log_lbol is not None)
 
 
-def ziparo_boundaries() -> Selection:
+def ziparo_boundaries() -> MassSelection:
     """The two boundaries of jobs/ziparo.toml. As an Ω, each is a step that rises over 0.1 dex."""
     rows = bundled_rows("ziparo_boundaries.csv")
     columns = {name: np.array([float(row[name]) for row in rows]) for name in rows[0]}
@@ -142,10 +142,10 @@ def ziparo_boundaries() -> Selection:
     omega = np.clip((log_mbh - boundary[..., None]) / 0.1 + 0.5, 0, 1)
     noise = np.array([float(name) for name in columns])
     label = "the boundaries of Ziparo's campaign at z = 5"
-    return Selection(label, np.array([5.0]), noise, log_mstar, log_mbh, omega, boundary, 0 * boundary)
+    return MassSelection(label, np.array([5.0]), noise, log_mstar, log_mbh, omega, boundary, 0 * boundary)
 
 
-def from_campaign(dataset: xr.Dataset) -> Selection:
+def from_campaign(dataset: xr.Dataset) -> MassSelection:
     """A `broad-line` campaign's detection probability, less its false positives.
 
     A spectrum with no black hole is "detected" at the false-positive rate f, so Ω = (p − f) / (1 − f).
@@ -179,18 +179,8 @@ def from_campaign(dataset: xr.Dataset) -> Selection:
     undefined = (omega[..., 0] > UNSATURATED_FLOOR) | (omega[..., -1] < UNSATURATED_TOP)
     z, noise, log_mstar, log_mbh = (dataset[axis].to_numpy().astype(float) for axis in axes)
     label = "a simulated selection function, less its false positives"
-    return Selection(label, z, noise, log_mstar, log_mbh, omega, boundary, undefined.astype(float))
+    return MassSelection(label, z, noise, log_mstar, log_mbh, omega, boundary, undefined.astype(float))
 
 
-def _by_map(values: np.ndarray) -> np.ndarray:
-    """Flatten (z, noise) into one axis, with the mean over depths after each redshift's last depth."""
-    with_mean = np.concatenate([values, values.mean(axis=1, keepdims=True)], axis=1)
-    return with_mean.reshape(-1, *values.shape[2:])
-
-
-def _bracket(grid: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The two nodes about each point and their linear weights, held beyond the grid's ends."""
-    position = locate(grid, points)
-    low = position.astype(np.int64)
-    share = position - low
-    return np.stack([low, np.minimum(low + 1, len(grid) - 1)], 1), np.stack([1 - share, share], 1)
+def _with_mean_depth(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([values, values.mean(axis=1, keepdims=True)], axis=1)

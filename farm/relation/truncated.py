@@ -1,31 +1,32 @@
 """Ziparo's likelihood: orthogonal distances from the relation, truncated at a detectability boundary."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from scipy.special import log_ndtr
 
 from farm.published import PIVOT
 from farm.relation.sample import Sample
-from farm.relation.selection import Selection
+from farm.relation.selection import MassSelection
+from farm.relation.survey import Survey
 
 
-class TruncatedLikelihood:
-    """The terms of Ziparo's eq. 8 over (object, relation), for rows of (slope, norm, vertical scatter).
+class TruncatedSurvey:
+    """The terms of Ziparo's eq. 8. The last needs a selection. Two-sided errors are averaged."""
 
-    Without `boundary` the truncation term is left out. Two-sided errors enter as their mean.
-    """
-
-    def __init__(self, sample: Sample, boundary: np.ndarray | None, softening: float) -> None:
+    def __init__(self, survey: Survey, softening: float, rng: np.random.Generator) -> None:
+        sample, selection = survey.sample, survey.selection and survey.selection.by_mass
         self._offset, self._log_mbh = sample.log_mstar - PIVOT, sample.log_mbh
         self._mstar_variance = sample.mstar_errors.mean(axis=1) ** 2
         self._mbh_variance = sample.mbh_errors.mean(axis=1) ** 2
-        self._boundary, self._softening = boundary, softening
-        #: How many relations to pass at a time, so that the arrays stay in cache.
-        self.batch = max(8192 // len(sample), 1)
+        self._boundary = assign_boundaries(sample, selection, rng) if selection else None
+        self._softening = softening
+        self.object_of_row, self.counts = np.arange(len(sample)), np.ones(len(sample))
 
-    def __call__(self, theta: np.ndarray) -> np.ndarray:
-        slope, norm, scatter = theta.T[:, :, None]
+    def terms(self, values: Mapping[str, np.ndarray], given_hosts: bool = True) -> np.ndarray:
+        """ln L over (object, parameter set), which is always given the observed hosts."""
+        slope, norm, scatter = (values[name][:, None] for name in ("slope", "norm", "scatter"))
         # Distances and widths are vertical: the paper's orthogonal ones, divided by cos θ.
         secant = np.hypot(1, slope)
         line = norm + slope * self._offset
@@ -36,7 +37,7 @@ class TruncatedLikelihood:
         return terms.T
 
 
-def assign_boundaries(sample: Sample, selection: Selection, rng: np.random.Generator) -> np.ndarray:
+def assign_boundaries(sample: Sample, selection: MassSelection, rng: np.random.Generator) -> np.ndarray:
     """Each object's boundary: that of its own depth, if known.
 
     Otherwise it is a random one of those that the object lies above, or else the lowest (Ziparo §2.4).

@@ -1,7 +1,8 @@
 """One self-contained HTML page, and its figures as PNG and PDF."""
 
 import base64
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -14,6 +15,7 @@ from farm.figures import Download, Part, Plot, Table, save_figure
 from farm.text import cell_text
 
 _GENERATOR = '<meta name="generator" content="agn-farm">'
+_MOST_LISTED_VALUES = 12
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,23 @@ def write_page(
     html = template.render(title=title, opening=opening, warning=warning, sections=shown)
     page.write_text(html, encoding="utf-8")
     return Report(page, figures)
+
+
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Each dotted key with its value as text."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and value:
+            yield from flattened(value, f"{prefix}{key}.")
+        elif isinstance(value, list) and value and isinstance(value[0], Mapping):
+            for number, entry in enumerate(value):
+                yield (
+                    f"{prefix}{key}.{number}",
+                    ", ".join(f"{name} = {text}" for name, text in flattened(entry)),
+                )
+        elif isinstance(value, list) and len(value) > _MOST_LISTED_VALUES:
+            yield prefix + key, f"{len(value):,} values from {value[0]} to {value[-1]}"
+        elif value is not None:
+            yield prefix + key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _plot(plot: Plot, folder: Path, written: list[Path]) -> dict[str, Any]:

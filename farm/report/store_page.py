@@ -1,19 +1,17 @@
 """`farm report`: a store's results, cells, settings and provenance on one page."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from farm.figures import Part, Table
 from farm.kinds import BUILT_IN, stored_job
-from farm.report.page import Report, write_page
+from farm.report.page import Report, flattened, write_page
 from farm.store import Store
 from farm.store.lock import read_record
 from farm.store.tally import Tally
 
-_MOST_LISTED_VALUES, _MOST_REASONS = 12, 20
+_MOST_REASONS = 20
 
 
 def write_report(store: str | Path, out: str | Path | None = None) -> Report:
@@ -26,7 +24,7 @@ def write_report(store: str | Path, out: str | Path | None = None) -> Report:
     opened = Store.open(store)
     folder = Path(out) if out else opened.path.with_name(f"{opened.path.stem}-report")
     tallies = opened.tallies()
-    settings = [{"key": key, "value": value} for key, value in _flatten(opened.settings)]
+    settings = [{"key": key, "value": value} for key, value in flattened(opened.settings)]
     # A user's own job gets no science figures: a report never runs code that a store names.
     job = stored_job(opened) if opened.kind in BUILT_IN else None
     opening = job.answer(opened) if job else f"A {opened.kind} campaign."
@@ -78,22 +76,6 @@ def _provenance(store: Store) -> Iterator[Table]:
         for axis in store.blocks().layout.cube.axes
         for label, detail in zip(axis.values, axis.details or (), strict=False)
     }
-    inputs = [pair for pair in _flatten({**store.manifest.identity, **details}) if "sha256:" in pair[1]]
+    inputs = [pair for pair in flattened({**store.manifest.identity, **details}) if "sha256:" in pair[1]]
     if inputs:
         yield Table("Input files", [{"input": key, "checksum": checksum} for key, checksum in inputs])
-
-
-def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in settings.items():
-        if isinstance(value, Mapping) and value:
-            yield from _flatten(value, f"{prefix}{key}.")
-        elif isinstance(value, list) and value and isinstance(value[0], Mapping):
-            for number, entry in enumerate(value):
-                yield (
-                    f"{prefix}{key}.{number}",
-                    ", ".join(f"{name} = {text}" for name, text in _flatten(entry)),
-                )
-        elif isinstance(value, list) and len(value) > _MOST_LISTED_VALUES:
-            yield prefix + key, f"{len(value):,} values from {value[0]} to {value[-1]}"
-        elif value is not None:
-            yield prefix + key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -8,14 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import farm
-from farm.relation.likelihood import set_up
+from farm.relation.options import set_up
 
 HEADER = "name,z,log_mbh,log_mbh_err,log_mstar,log_mstar_err\n"
 ROWS = "".join(f"G{i},5,{7 + 0.1 * i:.1f},0.35,{8.5 + 0.2 * i:.1f},0.2\n" for i in range(6))
+LIS_MODEL = {"virial": False, "population.mass_function": "navarro-carrera"}
 
 
 def read(source, **options):
-    return set_up(source, **{"limit_lbol": 44.1} | options)[0]
+    return set_up(source, **{"limit_lbol": 44.1} | options).catalogues[0]
 
 
 def saved(tmp_path, text):
@@ -24,14 +25,14 @@ def saved(tmp_path, text):
 
 
 def test_every_change_to_the_table_is_accounted_for(tmp_path):
-    odd = "empty,5,,,9,0.1\nnoz,--,7,0.3,9,0.1\nlimit,5,7.2,0.05,<9.1,\nbh,5,<7,,9,0.1\nG1,5,7,,9,0.1\n"
-    catalogue = read(saved(tmp_path, HEADER + ROWS + odd))
-    assert catalogue.skipped == ["empty", "noz", "bh"]
-    assert catalogue.names[-2:] == ["limit", "G1"]
-    assert catalogue.sample.is_limit.tolist() == [False] * 6 + [True, False]
-    assert catalogue.sample.mbh_errors[-2:].tolist() == [[0.3, 0.3], [0.4, 0.4]]
+    odd = "empty,5,,,9,0.1\nnoz,--,7,0.3,9,0.1\nlimit,5,7.2,0.05,<9.1,\nbh,5,>7,,9,0.1\nG1,5,7,,9,0.1\n"
+    catalogue = read(saved(tmp_path, HEADER + ROWS + odd), overrides=LIS_MODEL)
+    sample = catalogue.survey.sample
+    assert catalogue.table.skipped == ["empty", "noz", "bh"]
+    assert sample.mstar_is_limit.tolist() == [False] * 6 + [True, False]
+    assert sample.mbh_errors[-2:].tolist() == [[0.3, 0.3], [0.4, 0.4]]
     assert catalogue.errors_raised == 1
-    notes = "\n".join(catalogue.notes)
+    notes = "\n".join(catalogue.table.notes)
     for words in (
         "empty (line 8)",
         "noz (line 9)",
@@ -45,8 +46,8 @@ def test_every_change_to_the_table_is_accounted_for(tmp_path):
 
 def test_methods_that_cannot_censor_drop_limits_by_name_and_need_no_redshift(tmp_path):
     catalogue = read(saved(tmp_path, HEADER + ROWS + "limit,5,7.2,,<9.1,\nnoz,,7,,9,\n"), method="truncated")
-    assert catalogue.skipped == ["limit"]
-    assert not catalogue.sample.is_limit.any()
+    assert catalogue.table.skipped == ["limit"]
+    assert not catalogue.survey.sample.mstar_is_limit.any()
 
 
 @pytest.mark.parametrize(
@@ -63,7 +64,7 @@ def test_methods_that_cannot_censor_drop_limits_by_name_and_need_no_redshift(tmp
 )
 def test_a_catalogue_that_cannot_be_fitted_names_its_rows(tmp_path, text, message):
     with pytest.raises(farm.InputError, match=message):
-        farm.fit_relation(saved(tmp_path, text), limit_lbol=44.1)
+        farm.fit_relation(saved(tmp_path, text), limit_lbol=44.1, overrides=LIS_MODEL)
 
 
 @settings(derandomize=True, deadline=None, max_examples=25)
@@ -74,10 +75,11 @@ def test_a_catalogue_that_cannot_be_fitted_names_its_rows(tmp_path, text, messag
         max_size=9,
     )
 )
-def test_any_acceptable_catalogue_has_a_finite_likelihood(rows):
+@pytest.mark.parametrize("overrides", [{}, LIS_MODEL | {"z": 5, "mbh_error_floor": 0}])
+def test_any_acceptable_catalogue_has_a_finite_likelihood(overrides, rows):
     names = "log_mbh", "log_mbh_err", "log_mstar", "log_mstar_err", "mstar_is_upper_limit"
     table = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
-    likelihood = farm.relation_likelihood(table, limit_lbol=44.1, overrides={"z": 5, "mbh_error_floor": 0})
+    likelihood = farm.relation_likelihood(table, limit_lbol=44.1, overrides=overrides)
     assert np.isfinite(likelihood([[0.1, 2, 0.1], [2, 9, 0.1], [1, 7, 2]])).all()
 
 
@@ -132,7 +134,7 @@ def test_published_tables_give_their_numbers(reference_data, tmp_path, name, spr
     overrides = {"mbh_error_floor": 0, "upper_limits": "as-measured"}
     # Split at its blanks, Graham's header no longer stands over its columns, so they are named by number.
     columns = {"log_mbh": 7, "log_mstar": 11} if spreadsheet and name.startswith("Graham") else None
-    sample = read(path, method="uncorrected", columns=columns, overrides=overrides).sample
+    sample = read(path, method="uncorrected", columns=columns, overrides=overrides).survey.sample
     ours = np.column_stack([sample.log_mbh, sample.mbh_errors, sample.log_mstar, sample.mstar_errors])
     np.testing.assert_allclose(ours, TABLES[name](text))
 
@@ -142,6 +144,6 @@ def test_a_table_with_true_and_false_for_limits(reference_data, tmp_path):
     with pytest.raises(farm.InputError, match=r"too few rows.*The Cliff fiducial"):
         read(path)
     header, *rows = path.read_text(encoding="utf-8").splitlines(keepends=True)
-    sample = read(saved(tmp_path, header + "".join(rows * 3))).sample
-    assert sample.is_limit.all()
+    sample = read(saved(tmp_path, header + "".join(rows * 3)), overrides=LIS_MODEL).survey.sample
+    assert sample.mstar_is_limit.all()
     assert (sample.log_mbh[:2].tolist(), sample.log_mstar[0], sample.z[0]) == ([7.35, 6.32], 8.41, 3.55)

@@ -69,7 +69,8 @@ def test_censored_hosts_give_back_the_relation():
     table["log_mstar"] = np.maximum(table["log_mstar"], 9)
     misses = {}
     for treatment in ("censor", "as-measured"):
-        overrides = {"upper_limits": treatment, "sampler.effective_samples": 300}
+        overrides = {"upper_limits": treatment, "sampler.effective_samples": 300, "virial": False}
+        overrides["population.mass_function"] = "navarro-carrera"
         draws = farm.fit_relation(table, limit_lbol=44.1, limit_fwhm=1000, overrides=overrides).posterior
         truth = {"slope": 1.0, "norm": 7.0, "scatter": 0.3}
         misses[treatment] = max(abs(draws[name].mean() - truth[name]) / draws[name].std() for name in truth)
@@ -116,7 +117,7 @@ def test_the_command_writes_its_summary_chain_and_figures(tmp_path):
     assert not done.stderr
     assert result["provenance"]["inputs"][0]["columns"]["log_mstar"] == "log_mstar"
     assert result == json.loads((out / "summary.json").read_text())
-    assert (result["n_objects"], result["n_upper_limits"], result["n_errors_raised"]) == (22, 4, 10)
+    assert (result["n_objects"], result["n_upper_limits"], result["n_errors_raised"]) == (22, 4, 0)
     assert min(result["ess"].values()) >= 2000
     for group in (None, "posterior"):
         with xr.open_dataset(out / "chain.nc", group=group) as chain:
@@ -124,7 +125,13 @@ def test_the_command_writes_its_summary_chain_and_figures(tmp_path):
             np.testing.assert_allclose(chain.intercept.quantile([0.16, 0.5, 0.84]), result["intercept"])
             np.testing.assert_allclose(chain.intercept + 9 * chain.slope, chain.norm)
             np.testing.assert_allclose(chain.scatter_orthogonal * np.hypot(1, chain.slope), chain.scatter)
-    assert {path.stem for path in out.glob("*.png")} == {"relation", "corner", "ratio", "convergence"}
+    assert {path.stem for path in out.glob("*.png")} == {
+        "relation",
+        "verdict",
+        "corner",
+        "ratio",
+        "convergence",
+    }
 
 
 def test_the_command_refuses_before_any_work(tmp_path):

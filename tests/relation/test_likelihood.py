@@ -16,7 +16,9 @@ from tests.relation.brute_force import (
 )
 
 LI = {"limit_lbol": 44.1, "limit_fwhm": 1000}
-NO_FLOOR = {"mbh_error_floor": 0}
+#: Li's likelihood, for masses that are not virial.
+KNOWN_HOSTS = {"virial": False, "population.mass_function": "navarro-carrera"}
+NO_FLOOR = {"mbh_error_floor": 0, "population.mass_function": "navarro-carrera"}
 KEYS = ("log_mbh", "log_mbh_err_lo", "log_mbh_err_hi", "log_mstar", "log_mstar_err_lo", "log_mstar_err_hi")
 #: Errors from 0.03 to 1.7 dex, lopsided both ways, and an upper limit.
 ROWS = [
@@ -65,7 +67,7 @@ def test_each_object_is_selected_at_its_own_redshift_and_depth():
     likelihood = farm.relation_likelihood(rows, selection=function, overrides=NO_FLOOR)
     assert_matches_monte_carlo(likelihood, rows, passes_for, RELATIONS[:1])
 
-    flat = {"population.flat": [7, 12]}  # so that z acts through the selection alone
+    flat = {"population.flat": [7, 12], "virial": False}  # so that z acts through the selection alone
     mixed = [row | {"z": 4.0 + 2 * (index % 2)} for index, row in enumerate(rows)]
     at = {
         z: farm.relation_likelihood([row | {"z": z} for row in rows], selection=function, overrides=flat)
@@ -80,7 +82,9 @@ def test_each_object_is_selected_at_its_own_redshift_and_depth():
 def test_sums_too_small_for_single_precision_match_a_direct_integral():
     rows = [ROWS[4] | {"log_mbh": mass, "log_mbh_err_hi": 0.4} for mass in (6.0, 6.1, 6.2, 6.3, 6.4)]
     theta = [0.2, 2.0, 0.3]  # 14σ under the limit
-    ours = farm.relation_likelihood(rows, limit_mbh=6.2, overrides={"refine": 8}).per_object(theta)
+    ours = farm.relation_likelihood(rows, limit_mbh=6.2, overrides=KNOWN_HOSTS | {"refine": 8}).per_object(
+        theta
+    )
     s, m = np.linspace(6, 12.5, 651)[:, None], np.arange(6.2005, 7.5, 0.001)
     weight = (
         np.log(schechter(s) * split_normal(s, 8.6, 0.9, 0.3)) - 0.5 * ((m - 2 - 0.2 * (s - 9)) / 0.3) ** 2
@@ -99,7 +103,7 @@ def test_forward_is_finite_at_every_corner_and_stable_on_a_finer_grid(error, sel
         "mass": {"limit_mbh": 6.5},
         "simulated": {"selection": made_up_campaign()},
     }[selection]
-    overrides = {"mbh_error": error, "mstar_error": error}
+    overrides = KNOWN_HOSTS | {"mbh_error": error, "mstar_error": error}
     coarse = farm.relation_likelihood(ROWS, overrides=overrides, **options)
     corners = np.array(list(itertools.product([0.1, 2], [2, 9], [0.1, 2])))
     assert np.isfinite(coarse.per_object(corners)).all()
@@ -115,7 +119,7 @@ def test_forward_is_finite_at_every_corner_and_stable_on_a_finer_grid(error, sel
 def test_forward_is_a_density_in_the_observed_black_hole_mass():
     masses = np.arange(5.2, 12, 0.05)
     rows = [ROWS[4] | {"log_mbh": mass, "log_mbh_err_lo": 0.3, "log_mbh_err_hi": 0.3} for mass in masses]
-    terms = farm.relation_likelihood(rows, **LI).per_object(RELATIONS)
+    terms = farm.relation_likelihood(rows, overrides=KNOWN_HOSTS, **LI).per_object(RELATIONS)
     np.testing.assert_allclose(np.exp(terms).sum(axis=1) * 0.05, 1, atol=0.003)
 
 
@@ -165,7 +169,7 @@ def test_an_endless_survey_peaks_at_the_true_relation(truth):
     rows = dict(
         zip(("log_mstar", "log_mbh"), map(np.ravel, np.meshgrid(s_obs, m_obs, indexing="ij")), strict=True)
     )
-    likelihood = farm.relation_likelihood(rows, overrides={"z": 5}, **LI)
+    likelihood = farm.relation_likelihood(rows, overrides=KNOWN_HOSTS | {"z": 5}, **LI)
 
     steps = 0.003 * np.eye(3)
     scores = (likelihood.per_object(truth + steps) - likelihood.per_object(truth - steps)) / 0.006

@@ -4,7 +4,8 @@ from astropy.cosmology import FlatLambdaCDM
 from scipy import stats
 
 import farm
-from tests.relation.brute_force import schechter
+from tests.relation import universe as simulator
+from tests.relation.brute_force import made_up_campaign, made_up_omega, schechter
 
 AT_Z5 = {"z": 5.0, "population.log_mstar": [7.5, 12.5]}
 
@@ -101,3 +102,25 @@ def test_jdeep_counts_and_the_permitted_region_are_lis():
 def test_bad_choices_are_refused(arguments, message):
     with pytest.raises(farm.InputError, match=message):
         farm.predict(*arguments)
+
+
+def test_a_selection_function_takes_the_place_of_the_limits(universe):
+    overrides = AT_Z5 | {"noise": 1e-20}
+    seen = farm.predict("kh13", selection=made_up_campaign(false_rate=0, trials=10**6), overrides=overrides)
+    weight = universe["weight"] * made_up_omega(universe["s"], universe["m"], 5, 1e-20)
+    near = np.abs(universe["s_obs"] - 9) < 0.04
+    expected = np.average(universe["m_obs"][near], weights=weight[near])
+    assert np.interp(9, seen.log_mstar, seen.observed_log_mbh) == pytest.approx(expected, abs=0.03)
+    assert seen.n_obs > 1.3 * farm.predict("kh13", overrides=AT_Z5).n_obs
+    with pytest.raises(farm.InputError, match="z = 8 is outside"):
+        farm.predict("kh13", selection=made_up_campaign(), overrides={"z": 8})
+
+
+def test_virial_mocks_match_the_independent_simulator():
+    overrides = {"virial": True, "population.flat": [8, 11.5], "cuts.log_lbol": 43.5}
+    mock = farm.predict((1.05, -4.1, 0.7), overrides=overrides).mock(20_000)
+    true = simulator.galaxies(simulator.Truth(), 200_000, np.random.default_rng(0))
+    true["log_mbh"] = simulator.virial(true["log_luminosity"], true["fwhm_kms"])
+    true["true_log_mstar"], passes = true["log_mstar"], simulator.passes(true)
+    for name in ("true_log_mstar", "true_log_mbh", "log_mbh", "log_lbol", "fwhm_kms"):
+        assert stats.ks_2samp(mock[name], true[name][passes]).statistic < 0.02, name

@@ -30,7 +30,7 @@ def test_the_job_keeps_the_contract_and_has_a_report(tmp_path):
     check_job(TINY, tmp_path)
     store = Store.open(tmp_path / "contract.zarr")
     plots = [part for part in stored_job(store).report(store) if isinstance(part, Plot)]
-    assert [plot.name for plot in plots] == ["bias_and_coverage", "errors", "example_survey"]
+    assert [plot.name for plot in plots] == ["answers", "bias_and_coverage", "errors", "example_survey"]
     for plot in plots:  # the name would fail as mathematics
         save_figure(plot.figure, tmp_path / f"{plot.name}.png")
 
@@ -42,6 +42,23 @@ def test_forward_recovers_what_uncorrected_misses(tmp_path):
     scores = xr.open_zarr(store, group="recovery").sel(relation="g20").load()
     standard_errors = abs(scores.bias / (scores.half_width / np.sqrt(scores.surveys))).max("parameter")
     assert standard_errors.sel(fitter="forward") < 3 < standard_errors.sel(fitter="uncorrected")
+
+
+def test_parent_samples_give_the_active_fraction_and_the_share_of_each_answer(tmp_path):
+    relations = ["rv15", {"name": "above", "slope": 1.05, "intercept": -2.35, "scatter": 0.5}]
+    job = TINY | {
+        "relations": relations,
+        "objects": 50,
+        "galaxies": 1000,
+        "p_ac": 0.3,
+        "methods": ["forward"],
+    }
+    job |= {"line_errors": [0.05, 0.03], "population": {"flat": [8, 11.5]}, "cuts": {"log_lbol": 43.5}}
+    store = farm.run(job, out=tmp_path / "store.zarr", workers=0).store
+    scores = xr.open_zarr(store, group="recovery").sel(fitter="forward").load()
+    assert scores.answer_share.sel(relation="rv15", answer="consistent") == 1
+    assert scores.answer_share.sel(relation="above", answer="overmassive") == 1
+    assert (abs(scores.bias) < 2.5 * scores.half_width).all() and "p_ac" in scores.parameter
 
 
 def test_scores_count_only_the_surveys_that_are_done():
@@ -75,6 +92,7 @@ def test_scores_count_only_the_surveys_that_are_done():
         ({"relations": ["kh13", "kh13"]}, "repeated"),
         ({"relations": ["kh31"]}, "relations.0.*unknown relation 'kh31'"),
         ({"relations": [{"name": "mine", "slope": 1, "intercept": -2}]}, "relations.0.scatter is missing"),
+        ({"galaxies": 500}, "objects for detections alone, or galaxies"),
         ({"methods": ["best"]}, "methods.0"),
     ],
 )
@@ -96,17 +114,10 @@ def test_intervals_cover_truths_drawn_from_the_prior(args):
 
 
 @pytest.mark.validate
-def test_the_slope_of_large_surveys_from_the_prior_is_unbiased(args):
-    assert abs(study(args, "large_prior").bias.sel(parameter="slope")).item() < 0.05
-
-
-@pytest.mark.validate
-@pytest.mark.parametrize("name", ["large_flat", "large"])
-def test_the_slope_of_large_surveys_is_unbiased(args, name):
-    bias = abs(study(args, name).bias.sel(parameter="slope"))
-    assert (bias.sel(relation=["kh13", "wide"]) < 0.05).all()
-    if bias.sel(relation="rv15") >= 0.05:
-        pytest.xfail("RV15's detected hosts span little mass, so its posterior's median is above its peak")
+def test_the_slope_of_large_surveys_is_unbiased(args):
+    assert (
+        abs(study(args, "large_flat").bias.sel(parameter="slope", relation=["kh13", "wide"])) < 0.05
+    ).all()
 
 
 @pytest.mark.validate

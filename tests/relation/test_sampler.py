@@ -8,7 +8,12 @@ from farm.relation.fit import ConvergenceWarning
 
 @pytest.mark.parametrize("options", [{"limit_lbol": 44.1, "limit_fwhm": 1000}, {"limit_mbh": 6.2}])
 def test_a_prior_limited_fit_matches_its_posterior_on_a_grid(options):
-    fit = farm.fit_relation("jdeep", overrides={"sampler.effective_samples": 6000}, **options)
+    settings = {
+        "sampler.effective_samples": 6000,
+        "virial": False,
+        "population.mass_function": "navarro-carrera",
+    }
+    fit = farm.fit_relation("jdeep", overrides=settings, **options)
     edges = [np.linspace(low, high, 37) for low, high in [(0.1, 2), (2, 9), (0.1, 2)]]
     if "limit_mbh" in options:  # finer where this posterior peaks
         edges = [0.1 + 1.9 * np.linspace(0, 1, 37) ** 2, np.r_[2:6.5:0.25, 6.5:8:0.05, 8, 9], edges[2]]

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 
 import farm
-from farm.relation.likelihood import RelationLikelihood, set_up
+from farm.relation.likelihood import RelationLikelihood
+from farm.relation.options import set_up
 from farm.relation.selection import from_campaign, ziparo_boundaries
 from farm.relation.truncated import assign_boundaries
 from tests.relation.brute_force import made_up_campaign, made_up_omega
 from validation.harness import JOBS
 from validation.ziparo_relation import greatest_shift
 
-PRECISE = {"sampler.effective_samples": 8000}
+KNOWN_HOSTS = {"population.mass_function": "navarro-carrera"}
+PRECISE = KNOWN_HOSTS | {"sampler.effective_samples": 8000, "virial": False}
 
 
 def catalogue(**columns):
@@ -39,11 +41,12 @@ def test_lowering_the_grids_floor_moves_no_posterior():
     assert greatest_shift(*fits) < 0.1
 
     # The test has teeth: with the false positives left in, the floor does matter.
-    theta, rng, leaky = [0.8, 4.0, 0.6], np.random.default_rng(0), []
+    theta, leaky = [0.8, 4.0, 0.6], []
     for fit, floor in zip(fits, (5, 4), strict=True):
-        selection = replace(fit.likelihood.selection, omega=made_up_campaign(floor=floor).p_detect.values)
+        (survey,) = fit.likelihood.surveys
+        selection = replace(survey.selection, omega=made_up_campaign(floor=floor).p_detect.values)
         leaky.append(
-            RelationLikelihood(fit.likelihood.sample, fit.likelihood.settings, selection, rng)(theta)
+            RelationLikelihood([replace(survey, selection=selection)], fit.likelihood.settings, 0)(theta)
         )
     assert fits[0].likelihood(theta) == pytest.approx(fits[1].likelihood(theta), abs=0.02)
     assert abs(leaky[0] - leaky[1]) > 3
@@ -61,7 +64,7 @@ def test_lowering_the_grids_floor_moves_no_posterior():
 )
 def test_objects_where_the_selection_is_zero_or_undefined_are_named(columns, message):
     with pytest.raises(farm.InputError, match=message):
-        farm.fit_relation(catalogue(**columns), selection=made_up_campaign())
+        farm.fit_relation(catalogue(**columns), selection=made_up_campaign(), overrides=KNOWN_HOSTS)
 
 
 @pytest.mark.parametrize("masses", [slice(6.5, None), slice(None, 7.5)])
@@ -74,7 +77,7 @@ def test_a_grid_that_stops_short_is_refused_by_forward_but_gives_boundaries(mass
 
 def test_a_model_used_at_another_redshift_or_depth_says_so():
     def notes(rows, **options):
-        return "\n".join(set_up(rows, **options)[0].notes)
+        return "\n".join(set_up(rows, overrides=KNOWN_HOSTS, **options).notes())
 
     local, deep = catalogue(z=[0.02] * 6), catalogue(noise=[3e-21] * 6)
     assert "z = 4 to 8, and is held at the nearer end for 6 rows; a local" in notes(local, limit_mbh=5)

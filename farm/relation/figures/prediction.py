@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
 from farm.figures import Plot, styled_figure
+from farm.published import PUBLISHED, Relation
 from farm.relation.figures.fit import MBH_LABEL, MSTAR_LABEL
 from farm.relation.predict import Prediction
 
@@ -33,12 +34,13 @@ def prediction_plots(prediction: Prediction) -> Iterator[Plot]:
 
 def draw_distribution(axes: Axes, prediction: Prediction) -> None:
     density, relation, log_mstar = prediction.distribution(), prediction.relation, prediction.log_mstar
+    colour = _colour(relation)
     peak = float(density.max())
     shown = density.where(density > 1e-5 * peak)
     norm = LogNorm(1e-5 * peak, 20 * peak)
     mesh = axes.pcolormesh(log_mstar, density.log_mbh, shown.T, cmap="Blues", norm=norm, rasterized=True)
     axes.figure.colorbar(mesh, ax=axes, label=r"probability per dex$^2$")
-    axes.plot(log_mstar, relation.log_mbh(log_mstar), "--", color="#D55E00", label="intrinsic")
+    axes.plot(log_mstar, relation.log_mbh(log_mstar), "--", color=colour, label="intrinsic")
     axes.plot(log_mstar, prediction.observed_log_mbh, "k", label="mean observed")
     mean = prediction.observed_log_mbh
     axes.set(xlabel=MSTAR_LABEL, ylabel=MBH_LABEL, ylim=(min(mean.min() - 1.5, 4), mean.max() + 1))
@@ -51,7 +53,7 @@ def draw_permitted(axes: Axes, prediction: Prediction) -> None:
     mesh = axes.pcolormesh(*coordinates, region.n_obs.where(region.permitted), vmin=low, vmax=high)
     mesh.set_rasterized(True)
     axes.figure.colorbar(mesh, ax=axes, label=r"$N_\mathrm{obs}$")
-    axes.plot(relation.intercept, relation.scatter, "*", color="#D55E00", ms=11, mec="w", mew=0.5)
+    axes.plot(relation.intercept, relation.scatter, "*", color=_colour(relation), ms=11, mec="w", mew=0.5)
     axes.set(xlabel="intercept", ylabel="scatter (dex)")
     axes.set_title(f"{relation.label}: slope {relation.slope:.2f}", parse_math=False)
 
@@ -69,3 +71,9 @@ def draw_mocks(panels: Sequence[Axes], prediction: Prediction, colour: str) -> N
         levels = ascending[np.searchsorted(ascending.cumsum() / counts.sum(), [0.003, 0.05, 0.32])]
         axes.contour(*((edge[1:] + edge[:-1]) / 2 for edge in edges), counts.T, levels, colors=colour)
         axes.set(xlabel=label, ylabel=MBH_LABEL)
+
+
+def _colour(relation: Relation) -> str:
+    """A published relation's own."""
+    published = PUBLISHED.get(relation.label.lower())
+    return published.colour if published else "C4"
