@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from farm.inputs.tables.sources import FITS_SUFFIXES, load
 from farm.inputs.units import parse_unit
 
 FLAM = units.erg / units.s / units.cm**2 / units.AA
+_FLAM_PER_JANSKY_AT_1_ANGSTROM = 2.997_924_58e-5
 
 _WAVE = ("wave", "wavelength", "wavelengths", "lambda", "lam", "wav", "wl", "λ")
 _FLUX = ("flux", "fluxdensity", "flam", "flambda", "fnu", "spec", "data")
@@ -50,6 +52,7 @@ _SPELLINGS = {
     "dq": (),
     "valid": (),
 }
+_PLAIN_SPELLINGS = {key: [plain_name(name) for name in (key, *names)] for key, names in _SPELLINGS.items()}
 #: As in msaexp, an error under this share of the median of so many neighbours marks a bad channel.
 _LEAST_ERROR, _NEIGHBOURS = 0.2, 11
 #: What may stand beside a quantity's name in a heading, as in `rest_wavelength_A` or `flam_obs_1e-20`.
@@ -187,7 +190,7 @@ def _columns(source: Any, label: str, columns: ColumnChoices) -> tuple[UserTable
     chosen = column_choices(columns)
     if unknown := set(chosen) - set(_SPELLINGS):
         raise InputError(f"--column {min(unknown)}: the name before = must be one of {', '.join(_SPELLINGS)}")
-    spellings = {key: [plain_name(name) for name in (key, *names)] for key, names in _SPELLINGS.items()}
+    spellings = {key: list(names) for key, names in _PLAIN_SPELLINGS.items()}
     known = {name for key in ("wave", "flux", *_UNCERTAINTIES) for name in spellings[key]}
     raw, _ = load(source, known | {plain_name(column) for column in chosen.values()}, MAX_ROWS)
     asked = [key for key in _UNCERTAINTIES if key in chosen]
@@ -195,8 +198,9 @@ def _columns(source: Any, label: str, columns: ColumnChoices) -> tuple[UserTable
         raise InputError(f"give --column for only one of {', '.join(asked)}")
     if len(raw.headings) == 3 and not any(raw.headings):
         chosen = {"wave": "1", "flux": "2", (asked or ["error"])[0]: "3"} | chosen
+    stems = {name: _stem(name) for name in raw.headings}
     for key in ("wave", "flux", *_UNCERTAINTIES):
-        spellings[key] += [plain_name(name) for name in raw.headings if _stem(name) in spellings[key]]
+        spellings[key] += [plain_name(name) for name, stem in stems.items() if stem in spellings[key]]
     table = UserTable(raw, label, spellings, chosen)
 
     key = (asked or [next((key for key in _UNCERTAINTIES if table.has(key)), "error")])[0]
@@ -230,7 +234,7 @@ def _units(
     }
     if missing := [option for option, unit in asked.items() if not unit]:
         raise InputError(f"{table.label} does not state its units; give {' and '.join(missing)}")
-    length, density = map(_parse_unit, asked.values())
+    length, density = (_parse_unit(str(unit)) for unit in asked.values())
     if stated["error"] and not flux_unit:
         unit = _parse_unit(stated["error"])
         # A variance is often labelled with the flux's own unit.
@@ -251,7 +255,8 @@ def _unit_in_name(heading: str) -> str | None:
     return match[1] if match and not re.search(r"\d", heading) else None
 
 
-def _parse_unit(text: Any) -> units.UnitBase:
+@lru_cache
+def _parse_unit(text: str) -> units.UnitBase:
     return parse_unit(text, '--wave-unit or --flux-unit as, for example, um, uJy or "1e-20 erg/s/cm2/A"')
 
 
@@ -267,4 +272,6 @@ def _to_flam(values: np.ndarray, unit: units.UnitBase, angstrom: np.ndarray, lab
             f"{label}: the flux's unit, {unit}, is not a flux density per wavelength or frequency; "
             "convert it, or give --flux-unit"
         )
-    return unit.to(FLAM, values, units.spectral_density(angstrom * units.AA))
+    if unit.is_equivalent(FLAM):
+        return unit.to(FLAM, values)
+    return unit.to(units.Jy, values) * (_FLAM_PER_JANSKY_AT_1_ANGSTROM / angstrom**2)

@@ -74,7 +74,7 @@ def _rows(hdu: fits.BinTableHDU, path: Path) -> list[tuple[int | None, Any]]:
     """Each spectrum in a table: its row, or None if it is the whole table, and any source's id."""
     if hdu.header["NAXIS2"] > MAX_ROWS:
         raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit")
-    names = {name.upper(): name for name in hdu.columns.names}
+    names = {name.upper(): name for name in hdu.data.names}
     if "FLUX" not in names or hdu.data[names["FLUX"]].ndim == 1:
         return [(None, hdu.header.get("SOURCEID"))]
     return list(enumerate(hdu.data["SOURCE_ID"].tolist() if "SOURCE_ID" in names else [None] * len(hdu.data)))
@@ -102,15 +102,14 @@ def _choose(path: Path, sources: list[Any], choice: str | None) -> int:
 
 
 def _table(hdu: fits.BinTableHDU, row: int | None, primary: fits.Header) -> Unpacked:
-    arrays = {
-        name: np.array(hdu.data[name] if row is None else hdu.data[name][row]) for name in hdu.columns.names
-    }
+    data = hdu.data
+    arrays = {name: np.array(data[name] if row is None else data[name][row]) for name in data.names}
     columns = {name: values for name, values in arrays.items() if values.ndim == 1}
-    units = dict(zip(hdu.columns.names, hdu.columns.units, strict=True))
+    units = {column.name: column.unit for column in data.columns if column.unit}
     if hdu.name == "SPEC1D":  # newer files leave the columns' units out
-        units = {"wave": "um", "flux": hdu.header.get("BUNIT")} | {k: v for k, v in units.items() if v}
+        units = {"wave": "um", "flux": hdu.header.get("BUNIT")} | units
     elif hdu.name in ("EXTRACT1D", "COMBINE1D"):
-        units |= {"wave": "um", "flux": "Jy"}
+        units = {"wave": "um", "flux": "Jy"} | units
     names = {name.lower(): name for name in columns}
     if "loglam" in names and "wdisp" in names:
         sigma = columns[names["wdisp"]]

@@ -158,7 +158,10 @@ def _profile(
     searched: Searched, start: np.ndarray, flux_unit: float, area_cm2: float, settings: SpectrumSettings
 ) -> _Line | None:
     """The broad line's profile and mass, unless every profile runs to its limits."""
-    from farm.spectra.profile import ProfileFitter, draw_widths_and_fluxes  # lmfit takes a second to import
+    from farm.spectra.profile_fit import (
+        ProfileFitter,
+        draw_widths_and_fluxes,
+    )  # lmfit takes a second to import
 
     fitter = ProfileFitter(searched, start)
     profiles = fitter.weighed(gaussian_only=settings.profile == "gaussian")
@@ -183,7 +186,7 @@ def _profile(
         "profile_weights": weights,
         "absorption": best.absorber(),
     }
-    return _Line(best.host, fitter.curve(best.values), fields)
+    return _Line(best.host, fitter.line.curve(best.values), fields)
 
 
 def _white_noise(searched: Searched) -> float:

@@ -12,25 +12,17 @@ from typing import NamedTuple
 
 import lmfit
 import numpy as np
-from scipy.special import ndtr
 
-from farm.spectra.lines import FWHM_PER_SIGMA
+from farm.spectra.profile_model import FINE_KMS, ProfileModel, Values, log_width_and_flux
 from farm.spectra.search import model, procedure
 from farm.spectra.search.fitted import Searched, without_broad
-from farm.spectra.shapes import FWHM_PER_WING, add_lines
 
 #: An absorber's optical depth is a Gaussian. These bound its centre and σ, km/s, and its greatest depth.
-_ABSORBER_KMS, _ABSORBER_SIGMA_KMS, _ABSORBER_DEPTH = 1500.0, (40.0, 500.0), (0.02, 20.0)
-#: Absorption is applied before the instrument's blur, on bins with these edges.
-_FINE_EDGES_KMS = np.linspace(-3200, 3200, 257)
+_ABSORBER_KMS, _ABSORBER_SIGMA_KMS, _ABSORBER_DEPTH = (-1600.0, 800.0), (40.0, 400.0), (0.02, 20.0)
 #: It is fitted if a first guess lowers χ² by this.
 _PROMISING_ABSORBER = 7.0
 #: A profile this far behind in BIC is not built on.
 _HOPELESS_BIC = 30.0
-_STEP = 1e-4
-
-#: By name, such as "sigma1" or "absorber_depth". Centres are in 1,000 km/s, and the rest are logarithms.
-Values = dict[str, float]
 
 
 class Profile(NamedTuple):
@@ -65,37 +57,6 @@ class Profile(NamedTuple):
         }
 
 
-def components(values: Values) -> np.ndarray:
-    """A row of flux, centre, σ and wing length for each of a profile's components."""
-    rows = []
-    for number in range(sum(name.startswith("flux") for name in values)):
-        flux, sigma, wing = (
-            math.exp(values.get(f"{name}{number}", -np.inf)) for name in ("flux", "sigma", "wing")
-        )
-        rows.append((flux, 1e3 * values[f"centre{number}"], sigma, wing))
-    return np.array(rows)
-
-
-def log_width_and_flux(values: Values) -> np.ndarray:
-    """The natural logarithms of the FWHM and the flux of the whole profile, unabsorbed and unblurred."""
-    lines = components(values)
-    widths = FWHM_PER_SIGMA * lines[:, 2] + FWHM_PER_WING * lines[:, 3]
-    velocity = lines[0, 1] + (widths.max() + np.ptp(lines[:, 1])) * np.sinh(np.linspace(-3, 3, 401)) / 10
-    density = _drawn(np.array([velocity - 0.05, velocity + 0.05]), lines, 0.01)
-    excess = density - density.max() / 2
-    first, last = np.flatnonzero(excess > 0)[[0, -1]]
-    left = np.interp(0, excess[[first - 1, first]], velocity[[first - 1, first]])
-    right = np.interp(0, excess[[last + 1, last]], velocity[[last + 1, last]])
-    return np.log([right - left, lines[:, 0].sum()])
-
-
-def _drawn(edges: np.ndarray, lines: np.ndarray, blur_kms: float) -> np.ndarray:
-    blurred, rows = lines.copy(), np.zeros((len(lines), edges.shape[1]))
-    blurred[:, 2] = np.hypot(lines[:, 2], blur_kms)
-    add_lines(rows, edges, blurred)
-    return rows.sum(axis=0)
-
-
 @dataclass(frozen=True, eq=False)
 class ProfileFitter:
     """Fits profiles to a searched spectrum, starting from the model `start`, which has a broad line."""
@@ -105,7 +66,13 @@ class ProfileFitter:
 
     def weighed(self, gaussian_only: bool) -> list[Profile]:
         """The profiles that the data allow, the best first, each with the weight that its BIC gives it."""
-        profiles = [profile for profile in self._candidates(gaussian_only) if not profile.ran_away]
+        profiles = [profile for profile in self._candidates() if not profile.ran_away]
+        if gaussian_only and profiles:
+            # An absorber could also bend one Gaussian toward another shape, so the best of all decides.
+            is_absorbed = profiles[0].absorber() is not None
+            profiles = [
+                each for each in profiles if each.name == "gaussian" and (is_absorbed or not each.absorber())
+            ]
         if not profiles:
             return []
         # Where even the best profile misses, the errors are too small by as much.
@@ -121,14 +88,14 @@ class ProfileFitter:
             if weights[at] > 0.005
         ]
 
-    def _candidates(self, gaussian_only: bool) -> list[Profile]:
+    def _candidates(self) -> list[Profile]:
         """Each profile that was worth fitting, with and without absorption."""
         flux, centre, sigma = self.start["value"][0, model.BROAD_FLUX : model.BROAD_SIGMA + 1]
         first = {"flux0": math.log(flux), "centre0": centre / 1e3, "sigma0": math.log(sigma)}
         host = without_broad(self.start)
         host["high"][0, model.SII_6718 : model.OIII] = np.inf  # the broad line may have hidden these
         single = self._fit("gaussian", first, host)
-        fitted = [single] if gaussian_only else [single, *self._other_shapes(single)]
+        fitted = [single, *self._other_shapes(single)]
 
         # Narrow lines imitate an absorber, so they start afresh.
         absorbed = [
@@ -136,7 +103,7 @@ class ProfileFitter:
             for plain in self._one_of_each(fitted)
             for absorber in self._absorbers(plain)
         ]
-        if absorbed and not gaussian_only:
+        if absorbed:
             best = min(absorbed, key=self.bic)
             if self.bic(best) < min(map(self.bic, fitted)) + _HOPELESS_BIC / 3:
                 absorber = {name: value for name, value in best.values.items() if name.startswith("absorber")}
@@ -150,13 +117,10 @@ class ProfileFitter:
         """The Bayesian information criterion, but for a constant. `misfit` divides χ²."""
         return profile.chi2 / misfit + len(profile.values) * math.log(self._channel_count)
 
-    def curve(self, values: Values) -> np.ndarray:
-        """The broad line as it is observed, less what an absorber takes from it and from the continuum."""
-        lines = components(values)
-        observed = _drawn(self._edges, lines, self._blur_kms)
-        if "absorber_depth" not in values:
-            return observed
-        return observed - self._response @ (self._behind(lines) * _absorbed_share(values))
+    @cached_property
+    def line(self) -> ProfileModel:
+        """What draws a profile."""
+        return ProfileModel(self.searched.channels, self.start["value"][0, model.LEVEL])
 
     def _one_of_each(self, fitted: list[Profile]) -> list[Profile]:
         """The best profile, and the best that is a single component, which cannot imitate absorption."""
@@ -193,10 +157,10 @@ class ProfileFitter:
 
     def _absorbers(self, plain: Profile) -> list[Values]:
         """The most promising absorber on a profile, if there is one."""
-        centres, sigmas = np.meshgrid(np.arange(-1200.0, 601, 100), [90.0, 200.0])
-        dips = np.exp(-0.5 * ((self._fine_kms - centres.reshape(-1, 1)) / sigmas.reshape(-1, 1)) ** 2)
-        changes = (dips * self._behind(components(plain.values))) @ self._response.T
-        residual, slopes = self.searched.refit(plain.host.copy(), self.curve(plain.values))
+        centres, sigmas = np.meshgrid(np.arange(-1200.0, 401, 100), [90.0, 200.0])
+        dips = np.exp(-0.5 * ((FINE_KMS - centres.reshape(-1, 1)) / sigmas.reshape(-1, 1)) ** 2)
+        changes = self.line.blurred(dips * self.line.behind(plain.values))
+        residual, slopes = self.searched.refit(plain.host.copy(), self.line.curve(plain.values))
         changes = _projected(changes * self._weight, np.vstack([slopes, self._slopes(plain.values)]))
         norms = np.sum(changes**2, axis=1) + 1e-30
         depths = np.clip(-changes @ residual / norms, 0, 1)
@@ -224,7 +188,7 @@ class ProfileFitter:
         def residual(trial: lmfit.Parameters) -> np.ndarray:
             nonlocal best_chi2, best_values, best_host, host_slopes
             values, adjusted = trial.valuesdict(), best_host.copy()
-            left, slopes = self.searched.refit(adjusted, self.curve(values))
+            left, slopes = self.searched.refit(adjusted, self.line.curve(values))
             if left @ left <= best_chi2:
                 best_chi2, best_values, best_host, host_slopes = float(left @ left), values, adjusted, slopes
             return left
@@ -269,14 +233,13 @@ class ProfileFitter:
             "sigma": (least - 2 if "wing0" in values else least, most),
             "wing": (least, most),
             "absorber_depth": (math.log(_ABSORBER_DEPTH[0]), math.log(_ABSORBER_DEPTH[1])),
-            "absorber_centre": (-_ABSORBER_KMS / 1e3, _ABSORBER_KMS / 1e3),
+            "absorber_centre": (_ABSORBER_KMS[0] / 1e3, _ABSORBER_KMS[1] / 1e3),
             "absorber_sigma": (math.log(_ABSORBER_SIGMA_KMS[0]), math.log(_ABSORBER_SIGMA_KMS[1])),
         }[key.rstrip("012")]
 
     def _slopes(self, values: Values) -> np.ndarray:
         """A row for each parameter: the derivative of the weighted curve."""
-        moved = np.array([self.curve(values | {key: value + _STEP}) for key, value in values.items()])
-        return (moved - self.curve(values)) * (self._weight / _STEP)
+        return self.line.slopes(values) * self._weight
 
     def _fresh_host(self, host: np.ndarray) -> np.ndarray:
         fresh = host.copy()
@@ -286,11 +249,6 @@ class ProfileFitter:
         value[model.CENTRE] = self.searched.model(procedure.FIRST_GUESS)["value"][0, model.CENTRE]
         return fresh
 
-    def _behind(self, lines: np.ndarray) -> np.ndarray:
-        """What an absorber covers, on the fine bins."""
-        level = max(self.start["value"][0, model.LEVEL], 0)
-        return level + _drawn(self._fine_edges, lines, 0.01)
-
     @cached_property
     def _weight(self) -> np.ndarray:
         return self.searched.weight
@@ -299,43 +257,11 @@ class ProfileFitter:
     def _channel_count(self) -> int:
         return int(self.searched.used.sum())
 
-    @cached_property
-    def _blur_kms(self) -> float:
-        return self.searched.channels.resolution.sigma_kms
-
-    @cached_property
-    def _edges(self) -> np.ndarray:
-        channels = self.searched.channels
-        places = np.searchsorted(channels.needed, np.maximum.accumulate(channels.fitted))
-        return np.ascontiguousarray(channels.edges_kms[:, places])
-
-    _fine_edges = np.array([_FINE_EDGES_KMS[:-1], _FINE_EDGES_KMS[1:]])
-    _fine_kms = _fine_edges.mean(axis=0)
-
-    @cached_property
-    def _response(self) -> np.ndarray:
-        """From flux densities on the fine bins to those in the channels."""
-        lower, upper = self._edges[:, :, None]
-        near = np.abs(self._edges[0]) < _FINE_EDGES_KMS[-1] + 8 * self._blur_kms
-        shares = np.zeros((len(near), len(self._fine_kms)))
-        shares[near] = np.subtract(
-            *(ndtr((edge[near] - self._fine_kms) / self._blur_kms) for edge in (upper, lower))
-        )
-        return shares * (np.diff(_FINE_EDGES_KMS) / (upper - lower))
-
-
-def _absorbed_share(values: Values) -> np.ndarray:
-    distance = (ProfileFitter._fine_kms - 1e3 * values["absorber_centre"]) / math.exp(
-        values["absorber_sigma"]
-    )
-    return -np.expm1(-np.exp(values["absorber_depth"] - 0.5 * distance**2))
-
 
 def _projected(rows: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """`rows`, less whatever the rows of `basis` can imitate."""
     products = basis @ basis.T
-    products[np.diag_indices(len(basis))] *= 1 + 1e-9
-    products[np.diag_indices(len(basis))] += 1e-30
+    products += np.diag(1e-9 * products.diagonal() + 1e-30)
     return rows - np.linalg.solve(products, basis @ rows.T).T @ basis
 
 
