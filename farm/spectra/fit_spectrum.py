@@ -20,7 +20,7 @@ from farm.spectra.observation import Observation, observe
 from farm.spectra.planting import Backdrop
 from farm.spectra.result import SpectrumFit
 from farm.spectra.rule import VERDICTS, judge, measurements
-from farm.spectra.search import model, procedure
+from farm.spectra.search import fits, model
 from farm.spectra.search.fitted import Searched, without_broad
 from farm.spectra.settings import NOISE_CHANNEL_KMS, ZIPARO, SpectrumSettings
 
@@ -102,10 +102,10 @@ def measure_spectrum(
 
         decision, start = decide(searched, settings)
     else:
-        decision, start = _decide(measured, settings), searched.model(procedure.CANDIDATE)
+        decision, start = _decide(measured, settings), searched.model(fits.CANDIDATE)
     flux_fit = float(start["value"][0, model.BROAD_FLUX]) * flux_unit
 
-    best = searched.model(procedure.BEST)
+    best = searched.model(fits.BEST)
     line = _Line(without_broad(best), searched.curve(best) - searched.curve(without_broad(best)), {})
     if decision["detected"]:
         line = _profile(searched, start, flux_unit, area_cm2, settings) or line
@@ -202,9 +202,7 @@ def _backdrop(searched: Searched, host: np.ndarray, luminosity_per_flux: float) 
     # Outside the windows only the noise is read, so the continuum simply goes on.
     flux = np.interp(channels.needed, channels.fitted[real], searched.continuum(host)[real])
     flux[np.searchsorted(channels.needed, channels.fitted[real])] = searched.curve(host)[real]
-    centre_kms = (
-        float(host["value"][0, model.CENTRE]) if _snr(host, model.HALPHA) > procedure.LEAST_SNR else 0.0
-    )
+    centre_kms = float(host["value"][0, model.CENTRE]) if _snr(host, model.HALPHA) > fits.LEAST_SNR else 0.0
     return Backdrop(channels, flux, centre_kms, *searched.noise, luminosity_per_flux)
 
 

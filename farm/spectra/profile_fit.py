@@ -14,7 +14,7 @@ import lmfit
 import numpy as np
 
 from farm.spectra.profile_model import FINE_KMS, ProfileModel, Values, log_width_and_flux
-from farm.spectra.search import model, procedure
+from farm.spectra.search import fits, model
 from farm.spectra.search.fitted import Searched, without_broad
 
 #: An absorber's optical depth is a Gaussian. These bound its centre and σ, km/s, and its greatest depth.
@@ -225,8 +225,7 @@ class ProfileFitter:
         low, high = self.start["low"][0], self.start["high"][0]
         least, most = math.log(low[model.BROAD_SIGMA]), math.log(high[model.BROAD_SIGMA])
         flux = math.log(self.start["value"][0, model.BROAD_FLUX])
-        # Several components may lie further apart than one moves.
-        reach = high[model.BROAD_CENTRE] / 1e3 * (3 if "flux1" in values else 1)
+        reach = high[model.BROAD_CENTRE] / 1e3
         return {
             "flux": (flux - 6, flux + 3),
             "centre": (-reach, reach),
@@ -246,7 +245,7 @@ class ProfileFitter:
         value = fresh["value"][0]
         value[model.HALPHA] = value[model.NII] = 0
         value[model.SIGMA] = min(value[model.SIGMA], 1.5 * fresh["low"][0, model.SIGMA])
-        value[model.CENTRE] = self.searched.model(procedure.FIRST_GUESS)["value"][0, model.CENTRE]
+        value[model.CENTRE] = self.searched.model(fits.FIRST_GUESS)["value"][0, model.CENTRE]
         return fresh
 
     @cached_property

@@ -196,7 +196,7 @@ class FitBounds(Settings):
     """Limits of the fitted lines."""
 
     max_offset_kms: float = Field(
-        500.0, ge=0, description="Largest offset of narrow lines, km/s; others may go 500 further"
+        500.0, ge=0, description="Largest offset of narrow lines, km/s; wider ones may go further"
     )
     max_sigma_kms: float = Field(10_000.0, gt=0, le=1e5, description="Largest σ, km/s")
 

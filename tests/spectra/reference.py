@@ -139,13 +139,16 @@ class Reference:
 
         null_chi2, null = self.fit_likely(narrow, truth, values | {"sigma": 0.3})
         lowest = math.sqrt(self.sigma(700) ** 2 - self.resolution.sigma_kms**2) / K
-        wider = narrow | {"broad": (0, np.inf), "broad_centre": (-1, 1), "broad_sigma": (lowest, 10)}
+        wider = narrow | {"broad": (0, np.inf), "broad_centre": (-3, 3), "broad_sigma": (lowest, 10)}
         chi2, broad = self.fit_likely(
             wider, truth, *(null | {"broad": 1, "broad_sigma": s} for s in (0.5, 2))
         )
         count = self.red.sum() + (~self.red).sum() * shown
         misfit = max(1, chi2 / count - 2 * math.sqrt(2 / count))
-        at_limit = abs(broad["broad_centre"]) > 0.999 or broad["broad_sigma"] > 9.99
+        at_limit = (
+            abs(broad["broad_centre"]) > min(1 + broad["broad_sigma"] / 2, 2.99)
+            or broad["broad_sigma"] > 9.99
+        )
         if (null_chi2 - chi2) / misfit - self.penalty <= 10 or FWHM * broad["broad_sigma"] < 1 or at_limit:
             return False
 

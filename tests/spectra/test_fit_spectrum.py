@@ -13,7 +13,7 @@ from validation.line_masses import KINDS, coverage
 
 
 @pytest.mark.parametrize(
-    ("count", "slack"), [(12, 0.35), pytest.param(300, 0.05, marks=pytest.mark.validate)]
+    ("count", "slack"), [(12, 0.35), pytest.param(600, 0.05, marks=pytest.mark.validate)]
 )
 @pytest.mark.parametrize("kind", KINDS)
 def test_masses_cover_their_truth(kind, count, slack):
@@ -118,6 +118,11 @@ def test_spikes_neither_make_nor_hide_a_broad_line():
     flux = Galaxy().observed()
     flux[galaxy.channel(-1000) :][:3] += 8
     assert "rests_on_spike" in Galaxy().fit(flux).flags
+
+
+def test_only_a_very_wide_line_may_lie_far_from_the_narrow_one():
+    assert Galaxy().with_snr(80, 8000, -1800).fit().broad_fwhm_kms[1] == pytest.approx(8000, rel=0.1)
+    assert not Galaxy().with_snr(30, 1500, 2400).fit().detected
 
 
 def test_a_fit_at_its_limits_gives_no_mass():

@@ -6,7 +6,7 @@ import pytest
 from farm.inputs.spectrum import read_spectrum
 from farm.spectra.observation import observe
 from farm.spectra.planting import noise_spectra
-from farm.spectra.search import model, procedure
+from farm.spectra.search import fits, model
 from farm.spectra.search.channels import search
 from farm.spectra.search.fitted import Searched
 from farm.spectra.settings import SpectrumSettings
@@ -52,7 +52,7 @@ def test_the_model_is_the_exact_integral_over_the_pixels(disperser, sharpness):
     galaxy = Galaxy(3e4, 20, nii=0.5, outflow=(0.3, -200, 900), disperser=disperser, sharpness=sharpness)
     seen = observation(galaxy.with_snr(60, 4000))
     searched = Searched.of(seen.channels, seen.flux)
-    fitted = searched.model(procedure.CANDIDATE)
+    fitted = searched.model(fits.CANDIDATE)
     names = {"ha": model.HALPHA, "nii": model.NII, "sii_a": model.SII_6718, "sii_b": model.SII_6733}
     names |= {"hei": model.HEI, "oi": model.OI, "centre": model.CENTRE, "sigma": model.SIGMA}
     names |= {"broad": model.BROAD_FLUX, "broad_centre": model.BROAD_CENTRE, "broad_sigma": model.BROAD_SIGMA}

@@ -10,7 +10,7 @@ import numpy as np
 from farm.spectra import lines
 from farm.spectra.lines import FWHM_PER_SIGMA, LIGHT_KMS
 from farm.spectra.resolution import Resolution
-from farm.spectra.search import model, procedure
+from farm.spectra.search import fits, model, procedure
 from farm.spectra.search.cleaning import LAGS, SPIKE_CHANNELS
 from farm.spectra.search.lanes import LANES
 from farm.spectra.settings import FitBounds
@@ -21,6 +21,8 @@ NARROW_FWHM_KMS = 700.0
 COMMON_FWHM_KMS, USUAL_FWHM_KMS = 250.0, 500.0
 #: Limits of an outflow that forbidden lines show: its FWHM, and its flux over the narrow line's.
 OUTFLOW_FWHM_KMS, OUTFLOW_SHARE = (150.0, 2500.0), 5.0
+#: Their centres may lie so much further from the redshift than narrow lines'.
+OUTFLOW_OFFSET_KMS, BROAD_OFFSET_KMS = 500.0, 2500.0
 #: [O III]'s window stops short of Hβ. An instrument's FWHM above the last value blends them all.
 OIII_WINDOW_KMS, OIII_BLENDED_KMS = (-5500.0, 4000.0), 1000.0
 #: The window has at least so many channels on each side of Hα.
@@ -251,11 +253,10 @@ class Channels:
                 self.oiii_power, oiii_channel_kms * lines.HALPHA_ANGSTROM / lines.OIII_ANGSTROM
             ),
         }
-        # Winds and broad lines move against their galaxies.
-        further = (-offset_kms - 500, offset_kms + 500)
+        further = (-offset_kms - OUTFLOW_OFFSET_KMS, offset_kms + OUTFLOW_OFFSET_KMS)
         wider = {
             model.BROAD_FLUX: (0, np.inf),
-            model.BROAD_CENTRE: further,
+            model.BROAD_CENTRE: (-offset_kms - BROAD_OFFSET_KMS, offset_kms + BROAD_OFFSET_KMS),
             model.BROAD_SIGMA: self._broad_sigmas,
         }
         for outflow in (model.OUTFLOW, model.RIVAL):
@@ -265,8 +266,8 @@ class Channels:
             }
             wider[outflow + model.MOTION] = further
             wider[outflow + model.SPREAD] = tuple(np.divide(OUTFLOW_FWHM_KMS, FWHM_PER_SIGMA))
-        models = np.zeros(procedure.MODELS, model.MODEL)
-        for which, bounds in ((procedure.BLANK, narrow), (procedure.LIMITS, narrow | wider)):
+        models = np.zeros(fits.MODELS, model.MODEL)
+        for which, bounds in ((fits.BLANK, narrow), (fits.LIMITS, narrow | wider)):
             models["low"][which, list(bounds)], models["high"][which, list(bounds)] = np.transpose(
                 list(bounds.values())
             )

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from farm.spectra.drawing import Curves
-from farm.spectra.search import model, procedure
+from farm.spectra.search import fits, model, procedure
 from farm.spectra.search.channels import Channels, Workspace, search
 
 
@@ -74,19 +74,19 @@ class Searched:
 
     def curves(self, unit: float, profile: tuple[np.ndarray, np.ndarray] | None = None) -> Curves:
         """What to draw, times `unit`. A `profile` (a model, and a broad line) replaces the search's."""
-        candidate = self.model(procedure.CANDIDATE)
+        candidate = self.model(fits.CANDIDATE)
         host = without_broad(candidate)
         host, broad = profile or (host, self.curve(candidate) - self.curve(host))
         weight = np.where(self.weight > 0, self.weight, np.nan)
         error = 1 / weight / np.sqrt(1 + 2 * self.noise[1])
-        fits = (
-            self.curve(self.model(procedure.ALTERNATIVE)),
+        drawn = (
+            self.curve(self.model(fits.ALTERNATIVE)),
             self.curve(host) + broad,
             self.continuum(host) + broad,
         )
         real = self.channels.fitted >= 0
         flux, error, without, with_broad, alone = (
-            unit * np.array([self.flux + 0 * weight, error, *fits])[:, real]
+            unit * np.array([self.flux + 0 * weight, error, *drawn])[:, real]
         )
         return Curves(
             self.velocity_kms[real], flux, error, without, with_broad, alone, len(self.channels.oiii)

@@ -87,9 +87,9 @@ def _sweep(work: Work, pivot: int, size: int) -> None:
     keep_compact()
     swept = work.swept
     inverse = np.float32(1) / swept[pivot, pivot]
-    home = pivot // LANES * LANES
-    for start in range(0, size, LANES):
-        at = (start + home + LANES) % ((size + LANES - 1) // LANES * LANES)  # the pivot's own lanes come last
+    at = pivot // LANES * LANES
+    for _ in range(0, size, LANES):
+        at = at + LANES if at + LANES < size else 0  # the pivot's own lanes come last
         unit = load(_IDENTITY, pivot, at)
         others = 1.0 - unit
         taken = (unit - load(swept, pivot, at) * others) * inverse

@@ -7,7 +7,7 @@ import numpy as np
 
 from farm.spectra import physics
 from farm.spectra.lines import FWHM_PER_SIGMA
-from farm.spectra.search import model, procedure
+from farm.spectra.search import fits, model
 from farm.spectra.search.fitted import Searched, without_broad
 from farm.spectra.settings import SpectrumSettings
 from farm.spectra.ziparo.detection import delta_bic, judge
@@ -45,7 +45,7 @@ def decide(searched: Searched, settings: SpectrumSettings) -> tuple[dict[str, An
     }
     verdict = judge(measured | {"sigma_dyn_kms": sigma_host}, settings.selection)
 
-    line, start = "broad" if verdict.by_bic else "single", searched.model(procedure.CANDIDATE)
+    line, start = "broad" if verdict.by_bic else "single", searched.model(fits.CANDIDATE)
     area = math.sqrt(2 * math.pi) * fit[f"{line}_amplitude"] * fit[f"{line}_sigma"] * error * channel_kms
     centre_kms = middle_kms + (fit[f"{line}_centre"] - middle) * channel_kms
     start["value"][0, model.BROAD_FLUX : model.BROAD_SIGMA + 1] = area, centre_kms, max(sigmas[line], 1.0)
@@ -70,7 +70,7 @@ def _halpha_alone(searched: Searched) -> tuple[np.ndarray, float, float]:
 
     Masked channels take the search's model, and beyond the data there is nothing.
     """
-    best = searched.model(procedure.BEST)
+    best = searched.model(fits.BEST)
     others = without_broad(best)
     value, variance = others["value"][0], others["variance"][0]
     value[model.HALPHA] = 0
