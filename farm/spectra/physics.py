@@ -10,6 +10,7 @@ from farm.spectra.settings import Agn, Host, Virial
 Values = np.ndarray | float
 
 GRAVITY_KPC_KMS2_PER_MSUN = 4.300917e-6
+CM_PER_MPC = 3.085_677_581_491_367e24
 
 
 def sigma_dyn_kms(log_mstar: Values, host: Host) -> np.ndarray:
@@ -46,4 +47,4 @@ def intrinsic_sigma(observed: Values, instrument: Values) -> np.ndarray:
 
 def luminosity_per_flux_cm2(z: Values, cosmology: Cosmology) -> np.ndarray:
     """4π D_L²."""
-    return 4 * math.pi * cosmology.build().luminosity_distance(z).to_value("cm") ** 2
+    return 4 * math.pi * (cosmology.distance_mpc(z) * CM_PER_MPC) ** 2
