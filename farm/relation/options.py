@@ -21,6 +21,7 @@ from farm.relation.catalogue import Catalogue, is_bundled, open_table, read_cata
 from farm.relation.census import read_census
 from farm.relation.likelihood import RelationLikelihood
 from farm.relation.line_selection import Selection
+from farm.relation.selection import MassSelection
 from farm.relation.settings import FitSettings
 from farm.relation.sources import SelectionSource, choose_selection, open_store, require_virial
 from farm.settings import resolve
@@ -215,6 +216,8 @@ def _read(source: Any, options: FitOptions, name: str | None, inputs: list[Input
     )
     if selection and selection.source:
         inputs.append(selection.source)
+    if isinstance(selection, MassSelection) and selection.note:
+        table.notes.append(selection.note)
     return catalogue
 
 

@@ -55,6 +55,7 @@ class MassSelection:
     undefined: np.ndarray
     by_luminosity: bool = True
     source: Input | None = None
+    note: str | None = None  # a caution about how it was made
 
     @property
     def ceiling(self) -> float:

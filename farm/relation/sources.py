@@ -42,7 +42,7 @@ def choose_selection(source: SelectionSource | None, cuts: Cuts, virial: bool) -
 
     function = source if isinstance(source, SelectionFunction) else SelectionFunction(source)
     record = store.as_input("selection") if store else Input.of("selection", source)
-    return replace(from_campaign(function.dataset), source=record)
+    return replace(from_campaign(function.dataset), source=record, note=function.note)
 
 
 def check_place(selection: Selection, z: float, noise: float | None) -> None:

@@ -107,7 +107,9 @@ def test_the_bundled_boundaries_are_what_the_job_gives(tmp_path):
     np.testing.assert_allclose(bundled.boundary, function.dataset.boundary, atol=0.01)
 
     function.export(tmp_path / "exported.ecsv")
-    inputs = farm.fit_relation("jades", preset="ziparo", selection=store).provenance.inputs
+    fit = farm.fit_relation("jades", preset="ziparo", selection=store)
+    inputs = fit.provenance.inputs
+    assert 'the selection function is that of preset = "ziparo"' in str(fit)
     assert [(each.role, each.source) for each in inputs] == [
         ("catalogue", "jades"),
         ("selection", str(store)),
