@@ -93,9 +93,9 @@ def plain_galaxies(data):
 def main():
     out, data = arguments(__doc__).out, Path(os.environ["FARM_REFERENCE_DATA"])
     with threadpool_limits(1):
-        write_table(out / "simulated_stars.md", simulated_stars())
         for table in (real_stars, real_galaxies, neighbours, plain_galaxies):
             write_table(out / f"{table.__name__}.md", table(data))
+        write_table(out / "simulated_stars.md", simulated_stars())
 
 
 if __name__ == "__main__":

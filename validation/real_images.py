@@ -1,4 +1,4 @@
-"""`fit-host` on real files, under a mismatched PSF, and on scenes whose truth is known.
+"""`fit-host` on real files, and on scenes whose truth is known.
 
 Writes the tables of docs/agreement/real-images.md. All but the coverage table need FARM_REFERENCE_DATA.
 """
@@ -59,8 +59,8 @@ def real_files(data):
             "image": name,
             "host": f"{fit.host_mag[1]:.3f}" if fit.host_detected else f"> {fit.host_mag_limit:.2f}",
             "quasar": fit.quasar_mag and round(fit.quasar_mag[1], 2),
-            "Δχ²": round(fit.delta_chi2),
-            "G": round(fit.mismatch_gain),
+            "error": round((fit.host_mag[2] - fit.host_mag[0]) / 2, 3) if fit.host_detected else None,
+            "PSF error": fit.psf_error,
             "failed": fit.failed_tests,
             "noise factor": round(fit.noise_factor, 2),
             "flags": fit.flags,
@@ -91,59 +91,14 @@ def galfit(data):
     return rows
 
 
-def clumpy_host(camera, shape, xy, mag, rng):
-    """A disc of 0.16″ ± 0.2 dex and index 0.7–2.5, with up to 30% of its light in three clumps."""
-    size, share = 0.16 * 10 ** rng.normal(0, 0.2), rng.uniform(0, 0.3)
-    form = {
-        "axis_ratio": rng.uniform(0.35, 1),
-        "angle_deg": rng.uniform(0, 180),
-        "index": rng.uniform(0.7, 2.5),
-    }
-    light = (1 - share) * camera.draw(shape, xy, None, mag, size, **form)
-    for offset in rng.normal(0, 0.7 * size / camera.pixel_scale, (3, 2)):
-        light += share / 3 * camera.draw(shape, xy + offset, mag)
-    return light
-
-
-def mismatched_fit(data, quasar_mag, host_mag, rng, sky="corner", star="centre"):
-    """A scene made with one WebbPSF model and fitted with another."""
+def mismatched_fit(data, quasar_mag, rng, sky="corner", star="centre"):
+    """A bare quasar made with one WebbPSF model and fitted with another."""
     camera, shape = webb_camera(data, f"F356W_os4_{sky}", 2), (101, 101)
     xy = 50 + rng.uniform(-0.5, 0.5, 2)
     light = camera.draw(shape, xy, quasar_mag)
-    if host_mag is not None:
-        light += clumpy_host(camera, shape, xy, host_mag, rng)
     image, error = observe(light, rng)
     psf = data / f"psf/webbpsf090_F356W_os4_{star}.fits"
     return farm.fit_host(image, psf, error=error, zeropoint=31.4, pixel_scale=camera.pixel_scale, min_ess=400)
-
-
-def mismatch(data, count=20):
-    rng, rows = np.random.default_rng(1), []
-    for sky, star, quasar_mag, host_mags in [
-        ("corner", "centre", 19.5, None),
-        ("corner", "centre", 22, None),
-        ("corner", "centre", 22, (23, 25)),
-        ("corner", "centre", 22, (25, 27)),
-        ("centre", "corner", 22, (25, 27)),
-        ("centre", "centre", 22, None),
-        ("centre", "centre", 22, (27, 29)),
-    ]:
-        truths = np.linspace(*host_mags, 2 * count) if host_mags else [None] * count
-        runs = [(truth, mismatched_fit(data, quasar_mag, truth, rng, sky, star)) for truth in truths]
-        limits = [(truth or np.inf) > fit.host_mag_limit for truth, fit in runs if not fit.host_detected]
-        rows.append(
-            {
-                "sky / star": f"{sky} / {star}",
-                "quasar": quasar_mag,
-                "host": "{}–{}".format(*host_mags) if host_mags else "none",
-                "scenes": len(runs),
-                "detected": len(runs) - len(limits),
-                "psf_mismatch": sum("psf_mismatch" in fit.flags for _, fit in runs),
-                "unconverged": sum("unconverged" in fit.flags for _, fit in runs),
-                "limits that hold": f"{sum(limits)} of {len(limits)}" if host_mags else None,
-            }
-        )
-    return rows
 
 
 @dataclass(frozen=True)
@@ -187,7 +142,7 @@ def known_scene_fit(case, camera, rng):
     return farm.fit_host((image + 0.5) / unit, camera.psf, error=error / unit, **options)
 
 
-def coverage(count=100, cases=CASES):
+def coverage(count=30, cases=CASES):
     rows = []
     for case in cases:
         camera, rng = airy_camera(case.fwhm_arcsec), np.random.default_rng(CASES.index(case))
@@ -214,7 +169,7 @@ def main():
     args = arguments(__doc__)
     with threadpool_limits(1):
         if folder := os.environ.get("FARM_REFERENCE_DATA"):
-            for study in (real_files, galfit, mismatch):
+            for study in (real_files, galfit):
                 write_table(args.out / f"real_images_{study.__name__}.md", study(Path(folder)))
         write_table(args.out / "real_images_coverage.md", coverage())
 

@@ -66,30 +66,35 @@ class SampledPsf:
     `oversampling`² neighbours is a detector pixel, as in STPSF's oversampled images. Set
     `includes_pixel` for an effective PSF, whose every sample is already such a sum. At
     `oversampling` 1 the two are the same. The fit scales the samples to a sum of one.
+    `variance` is each sample's, in the square of `image`'s unit; samples are taken to be independent.
     """
 
     image: np.ndarray
     oversampling: int = 1
-    #: Of each sample, in the square of `image`'s unit. Samples are taken to be independent.
     variance: np.ndarray | None = None
     includes_pixel: bool = False
 
 
 @dataclass(frozen=True)
 class Scene:
-    """An image to fit. A pixel is masked unless it is finite and its variance finite and positive."""
+    """An image to fit. A pixel is masked unless it is finite and its variance finite and positive.
+
+    Attributes:
+        image: In any unit, with `variance` in its square; `psf` is on a subdivision of its pixels.
+        pixel_scale_arcsec: A pixel's side.
+        zeropoint: The AB magnitude of a source whose pixels sum to one; by default that of nJy.
+        centre: The (x, y) about which both centres' priors lie; by default the image's middle.
+        patterns: Images that may be added to the model, each times a unit normal that is integrated out.
+        error_factor: Multiplies every error, the PSF's noise and the patterns included.
+    """
 
     image: np.ndarray
     variance: np.ndarray
     psf: SampledPsf
     pixel_scale_arcsec: float
-    #: The AB magnitude of a source whose pixels sum to one.
     zeropoint: float = NJY_ZEROPOINT
-    #: The (x, y) about which both centres' priors lie. The default is the image's geometric centre.
     centre: tuple[float, float] | None = None
-    #: Images that may be added to the model, each times a unit normal amplitude that is integrated out.
     patterns: np.ndarray | None = None
-    #: Multiplies every error, the PSF's noise and the patterns included, and so widens the posterior alone.
     error_factor: float = 1.0
 
 

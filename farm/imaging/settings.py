@@ -1,7 +1,7 @@
 """The settings of the host fit, which `farm fit-host` and `host-bias` jobs share."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -38,4 +38,8 @@ class HostFitSettings(HostSettings):
     """The settings of `farm fit-host`."""
 
     quasar: bool = Field(True, description="Fit a point source as well as the galaxy")
+    size_slope: Annotated[float, Field(ge=-2, le=2)] | Literal["free"] = Field(
+        0.0,
+        description='With several bands, the size goes as wavelength to this power; "free" fits it within ±1',
+    )
     seed: int = Field(0, ge=0, description="Of the sampler")

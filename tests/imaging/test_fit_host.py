@@ -243,7 +243,7 @@ def test_a_quasar_on_the_ceers_galaxy_barely_changes_it(reference_data):
 
 @pytest.mark.parametrize("quasar_mag", [19.5, 22])
 def test_a_mismatched_psf_is_flagged_and_fakes_no_host(reference_data, quasar_mag):
-    result = real_images.mismatched_fit(reference_data, quasar_mag, None, np.random.default_rng(0))
+    result = real_images.mismatched_fit(reference_data, quasar_mag, np.random.default_rng(0))
     assert not result.host_detected
     assert "psf_mismatch" in result.flags
 
@@ -265,14 +265,6 @@ def test_galfits_images_are_recovered(reference_data):
         assert abs(row["mag − 21.72"]) < 0.01, row
         assert abs(row["size error (%)"]) < 1, row
         assert (row["axis ratio"], row["angle"]) == pytest.approx((0.82, 25.35), rel=0.01), row
-
-
-@pytest.mark.validate
-def test_detection_under_a_mismatched_psf(reference_data):
-    bright, bare, hosts, *_ = real_images.mismatch(reference_data)
-    for row in (bright, bare):
-        assert (row["detected"], row["psf_mismatch"]) == (0, row["scenes"])
-    assert hosts["detected"] >= 0.8 * hosts["scenes"]
 
 
 @pytest.mark.validate

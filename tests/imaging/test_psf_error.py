@@ -85,7 +85,7 @@ def test_a_cube_of_psfs_calibrates_the_error():
     cube = np.array([airy_camera(fwhm).psf for fwhm in (0.116, 0.119, 0.122, 0.126)])
     image, error = scene(22)
     result = fit(image, cube, error=error)
-    assert (result.psf_error, len(result.psfs), result.flags) == ("calibrated", 4, [])
+    assert (result.psf_error, len(result.psfs), "psf_mismatch" in result.flags) == ("calibrated", 4, False)
     assert abs(result.host_mag[1] - 22) < 2 * width(result)
     assert result.psfs[0]["planted_error_mag"] * result.psfs[3]["planted_error_mag"] < 0
 

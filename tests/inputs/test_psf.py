@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 from scipy.special import erf
 
 from farm.errors import InputError
+from farm.inputs.images.planes import ImagePath
 from farm.inputs.images.psf import read_psf, read_psfs
+from farm.settings import Settings, fingerprint, validate
 
 
 def gaussian(shape, centre, sigma, gathered_over=1.0):
@@ -162,3 +164,16 @@ def test_a_stars_weights_are_scaled_to_its_sky_if_they_are_only_exposure_time():
     star = 1e3 * gaussian((41, 41), (20, 20), 2) + np.random.default_rng(0).normal(0, 0.02, (41, 41))
     psf = read_psf(star, 0.03, weight=np.full(star.shape, 3100.0 * 100))
     assert np.sqrt(psf.variance) * star.sum() == pytest.approx(0.02, rel=0.15)
+
+
+def test_a_job_file_may_name_an_extension(tmp_path):
+    class Model(Settings):
+        psf: ImagePath
+
+    planes = [fits.PrimaryHDU(gaussian((21, 21), (10, 10), 2)), fits.ImageHDU(np.ones((21, 21)))]
+    fits.HDUList(planes).writeto(tmp_path / "two.fits")
+    first, second = (validate(Model, {"psf": f"two.fits[{number}]"}, folder=tmp_path) for number in (0, 1))
+    assert read_psf(first.psf, 0.03).centre == (10, 10)
+    assert fingerprint(first) != fingerprint(second)
+    with pytest.raises(InputError, match="does not exist"):
+        validate(Model, {"psf": "three.fits[0]"}, folder=tmp_path)

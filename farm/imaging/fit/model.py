@@ -15,6 +15,8 @@ from farm.imaging.scene import Scene
 
 #: The share of the smallest host's norm that the exact model's pass band may leave out.
 EXACT_BAND_LOSS = 1e-3
+#: This many times more may be left out where the PSF is itself uncertain by several per cent.
+_INEXACT_LOSS = 3.0
 _MIN_PIXELS = 25
 _NOISE_CORE_PIXELS = 12
 
@@ -40,7 +42,7 @@ class Pixels:
         #: Offsets from the scene's centre.
         self.rows, self.columns = np.arange(len(image)) - centre[1], np.arange(image.shape[1]) - centre[0]
         self.psf = PointSpread(scene.psf)
-        self.error_factor = scene.error_factor
+        self.error_factor, self.has_patterns = scene.error_factor, scene.patterns is not None
         self._patterns = None if scene.patterns is None else scene.patterns * (scene.error_factor / unit)
 
     def weights(self, extra_variance: np.ndarray | float = 0.0) -> Weights:
@@ -82,6 +84,7 @@ class Model:
     def band(self, loss: float) -> float:
         """The cycles a pixel that hold all but `loss` of the norm of the sharpest host allowed."""
         bands, beyond = self._bands
+        loss *= _INEXACT_LOSS if self.pixels.has_patterns else 1
         return float(bands[np.argmax(beyond < loss)])
 
     def draw(self, point: np.ndarray, slopes: bool = False) -> Drawn:

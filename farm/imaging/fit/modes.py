@@ -85,6 +85,14 @@ def _linearise(likelihood: Likelihood, points: np.ndarray) -> tuple[np.ndarray, 
     return likelihood.chi2_of(*linear, amplitudes), amplitudes, curvature, downhill
 
 
+def profile(likelihood: Likelihood, point: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+    """χ² and the point at one shape's best amplitudes, and Gauss-Newton's equations for the shape alone."""
+    n = len(likelihood.nonlinear)
+    chi2, amplitudes, (gram,), (downhill,) = _linearise(likelihood, point[None])
+    curvature = gram[:n, :n] - gram[:n, n:] @ np.linalg.solve(gram[n:, n:], gram[n:, :n])
+    return float(chi2[0]), _place(likelihood, point[None], amplitudes)[0], curvature, downhill[:n]
+
+
 def _room(edge: np.ndarray, points: np.ndarray, count: int, direction: int) -> np.ndarray:
     """The longest steps in the first `count` parameters towards the box's low (−1) or high (+1) edge."""
     logarithmic = np.flatnonzero(_LOGARITHMIC[:count])

@@ -133,6 +133,14 @@ def native(values: Mapping[str, float], frame: Frame) -> np.ndarray:
     return point
 
 
+def shape_values(source: np.ndarray, frame: Frame) -> dict[str, float]:
+    """A host's x, y, a, b, angle and index as `native` takes them."""
+    x, y = source[[X, Y]] + frame.centre
+    a, b = source[[A, B]] * frame.pixel_scale_arcsec
+    values = {"host_x": x, "host_y": y, "r_eff_arcsec": a, "r_minor_arcsec": b}
+    return values | {"position_angle": np.degrees(source[ANGLE]), "sersic_index": source[INDEX]}
+
+
 def limit_flags(percentiles: dict[str, np.ndarray], box: Box, frame: Frame) -> Flags:
     """The priors' edges that the posterior is piled against."""
     edges = physical(np.array([box.low, box.high]), box, frame)

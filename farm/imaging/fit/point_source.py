@@ -59,7 +59,9 @@ def fit_hostless(
         amplitudes = np.zeros(4)
         amplitudes[linear] = np.linalg.solve(gram[np.ix_(linear, linear)], pull[linear])
         chi2 = float(data @ data - amplitudes @ pull)
-        if best is not None and chi2 > best.chi2:
+        if best is None:  # a point source that fits badly is not worth placing finely
+            tolerance *= max(chi2 / data.size, 1) ** 2
+        elif chi2 > best.chi2:
             if chi2 < best.chi2 + tolerance:
                 break
             step = step / 2

@@ -8,9 +8,9 @@ from farm.imaging.fit import parameters as p
 from farm.imaging.fit.amplitudes import draw_amplitudes
 from farm.imaging.fit.likelihood import Likelihood
 from farm.imaging.fit.modes import Mode
-from farm.inference.chains import WALKERS, independence_chain, stretch_chain
+from farm.inference.chains import WALKERS, Chain, independence_chain, stretch_chain
 from farm.inference.proposal import Proposal
-from farm.inference.sampling import Pool
+from farm.inference.sampling import Pool, Target
 
 PAPER_WALKERS, PAPER_STEPS = 128, 2000
 _PAPER_RUNS = 9
@@ -41,8 +41,7 @@ class HostSampler:
         self.box = likelihood.model.box.facing(modes[0].point[p.ANGLE])
         self._low = self.box.low[likelihood.nonlinear]
         self._range = self.box.high[likelihood.nonlinear] - self._low
-        self.pool = Pool(self._target, self._proposal(modes), rng)
-        self.pool.fill(_WARM_DRAWS, _ROUND_DRAWS, _MAX_WARM_UP_ROUNDS)
+        self.pool = warm_pool(self._target, self._proposal(modes), rng)
 
     def best_draw(self) -> tuple[np.ndarray, float]:
         """The parameters and χ² of the pool's best draw."""
@@ -54,9 +53,8 @@ class HostSampler:
         return self.pool.values[self.pool.choose(count), :-1]
 
     def independence_draws(self, min_ess: float) -> HostDraws:
-        """Run on until the chain is long enough or hopeless."""
-        max_steps = int(_MAX_DRAWS_PER_SAMPLE * max(min_ess, _BUDGET_SAMPLES) / WALKERS)
-        chain = independence_chain(self.pool, [p.HOST_FLUX], min_ess, max_steps)
+        """Independence moves from the pool's proposal."""
+        chain = chain_of(self.pool, [p.HOST_FLUX], min_ess)
         return HostDraws(np.concatenate(chain.draws)[:, :-1], float(chain.effective_samples[0]))
 
     def paper_draws(self, min_ess: float) -> HostDraws:
@@ -110,25 +108,48 @@ class HostSampler:
 
     def _target(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density, and rows of all parameters followed by χ²."""
-        likelihood, box, count = self.likelihood, self.box, len(places)
-        points = np.tile(likelihood.anchor.point, (count, 1))
-        points[:, likelihood.nonlinear] = self._low + self._range * places
-        gram, pull = likelihood.quadratic(points)
-
-        fluxes = likelihood.linear[: 1 + likelihood.model.has_quasar]
-        limits = np.column_stack([box.low[fluxes], box.high[fluxes]])
-        uniforms, normals = self.rng.random((count, 2)), self.rng.standard_normal(pull.shape)
-        amplitudes, log_drawn = draw_amplitudes(gram, pull, limits, uniforms, normals)
-        points = likelihood.with_amplitudes(points, amplitudes)
-
-        chi2 = likelihood.chi2_of(gram, pull, amplitudes)
-        log_density = -(chi2 - likelihood.anchor_chi2) / 2 - log_drawn
-        if likelihood.shifting and len(likelihood.weights.patterns):
-            # An inexact PSF is lopsided too, so the prior is flat in flux × shift. One flat in position would
-            # open a funnel wherever a compact host can take the quasar's light.
-            points[:, p.QUASAR_POSITION] = points[:, p.QUASAR_POSITION].clip(box.low[p.X], box.high[p.X])
-        elif likelihood.shifting:
-            # The prior is uniform in the quasar's position, but flux × shift was drawn.
-            log_density -= 2 * np.log(points[:, p.QUASAR_FLUX])
-        inside = box.holds(points) & np.isfinite(log_density)
+        points = np.tile(self.likelihood.anchor.point, (len(places), 1))
+        points[:, self.likelihood.nonlinear] = self._low + self._range * places
+        # An inexact PSF is lopsided too. A prior that is flat in the quasar's position would besides open a
+        # funnel wherever a compact host can take the quasar's light.
+        dipole = len(self.likelihood.weights.patterns) > 0
+        log_density, points, chi2 = completed(self.likelihood, points, self.rng, dipole)
+        inside = self.box.holds(points) & np.isfinite(log_density)
         return np.where(inside, log_density, -1e30), np.column_stack([points, np.where(inside, chi2, np.inf)])
+
+
+def completed(
+    likelihood: Likelihood, points: np.ndarray, rng: np.random.Generator, dipole: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Draw the amplitudes of rows of shapes. Gives the log of posterior over proposal, the rows and their χ².
+
+    With `dipole` the prior is flat in the quasar's flux × shift, and not in its position.
+    """
+    box = likelihood.model.box
+    gram, pull = likelihood.quadratic(points)
+    fluxes = likelihood.linear[: 1 + likelihood.model.has_quasar]
+    limits = np.column_stack([box.low[fluxes], box.high[fluxes]])
+    uniforms, normals = rng.random((len(points), 2)), rng.standard_normal(pull.shape)
+    amplitudes, log_drawn = draw_amplitudes(gram, pull, limits, uniforms, normals)
+    points = likelihood.with_amplitudes(points, amplitudes)
+
+    chi2 = likelihood.chi2_of(gram, pull, amplitudes)
+    log_density = -(chi2 - likelihood.anchor_chi2) / 2 - log_drawn
+    if likelihood.shifting and dipole:
+        points[:, p.QUASAR_POSITION] = points[:, p.QUASAR_POSITION].clip(box.low[p.X], box.high[p.X])
+    elif likelihood.shifting:  # flux × shift was drawn
+        log_density -= 2 * np.log(points[:, p.QUASAR_FLUX])
+    return log_density, points, chi2
+
+
+def warm_pool(target: Target, proposal: Proposal, rng: np.random.Generator) -> Pool:
+    """A pool whose proposal has learnt enough for a chain to start."""
+    pool = Pool(target, proposal, rng)
+    pool.fill(_WARM_DRAWS, _ROUND_DRAWS, _MAX_WARM_UP_ROUNDS)
+    return pool
+
+
+def chain_of(pool: Pool, watched: list[int], min_ess: float) -> Chain:
+    """Run on until the chain is long enough in each watched column, or hopeless."""
+    max_steps = int(_MAX_DRAWS_PER_SAMPLE * max(min_ess, _BUDGET_SAMPLES) / WALKERS)
+    return independence_chain(pool, watched, min_ess, max_steps)

@@ -32,8 +32,8 @@ _CHI2_ERROR = 0.2
 #: The same where the PSF is inexact, and the errors themselves are known no better.
 _INEXACT_CHI2_ERROR = 0.5
 #: Past this, even at the finest detail, the fit is flagged.
-_WORST_CHI2_ERROR = 1.0
-_CHECKS = 5
+WORST_CHI2_ERROR = 1.0
+CHECKS = 5
 #: A draw this much better than the best fit belongs to a mode that the search missed.
 _MISSED_CHI2 = 2.0
 _MAX_ATTEMPTS = 7
@@ -63,36 +63,52 @@ def fit_scene(scene: Scene, options: FitOptions, rng: np.random.Generator) -> Sc
         options: The priors, the model and the sampler.
         rng: The same state gives the same bits.
     """
-    model, guess = _set_up(scene, options)
+    model, guess = set_up(scene, options)
     likelihood, modes = _search(model, guess, rng)
     sampler, likelihood, accurate = _explore(likelihood, modes, rng)
     draw = sampler.paper_draws if options.sampler == "paper" else sampler.independence_draws
     chain = draw(options.min_ess)
+    return summarised(likelihood, _best_seen(likelihood, sampler), chain.points, chain.ess, accurate, options)
 
-    pixels, weights, frame = model.pixels, likelihood.weights, model.pixels.frame
-    best = _best_seen(likelihood, sampler)
+
+def summarised(
+    likelihood: Likelihood, best: Drawn, points: np.ndarray, ess: float, accurate: bool, options: FitOptions
+) -> SceneFit:
+    """The result for a best fit and rows of draws, with the hostless fit and the flags."""
+    model, weights = likelihood.model, likelihood.weights
+    pixels, box = model.pixels, model.box
     if options.quasar:
-        hostless = fit_hostless(
-            pixels, weights, guess[p.QUASAR_POSITION], model.box.high[p.X], options.fit_sky
+        # A quasar that has faded into its host may be anywhere, and the host then marks the peak.
+        brighter = (
+            p.QUASAR_POSITION
+            if best.point[p.QUASAR_FLUX] > best.point[p.HOST_FLUX] / 3
+            else slice(p.X, p.Y + 1)
         )
+        start = best.point[brighter].clip(box.low[p.X], box.high[p.X])
+        hostless = fit_hostless(pixels, weights, start, box.high[p.X], options.fit_sky)
     else:
         hostless = fit_sky_alone(pixels, weights, options.fit_sky)
-    posterior = Posterior(p.physical(chain.points, model.box, frame))
-    unconverged = Flags.where({UNCONVERGED: chain.ess < options.min_ess or not accurate})
+    posterior = Posterior(p.physical(points, box, pixels.frame))
+    unconverged = Flags.where({UNCONVERGED: ess < options.min_ess or not accurate})
     return SceneFit(
         posterior=posterior,
         **vars(_described(model, weights, best)),
         pixels=int(pixels.good.sum()),
-        ess=chain.ess,
-        flags=Flags(unconverged + p.limit_flags(posterior.percentiles, model.box, frame)),
+        ess=ess,
+        flags=Flags(unconverged + p.limit_flags(posterior.percentiles, box, pixels.frame)),
         hostless=in_scene_units(hostless, pixels),
         provenance=Provenance(options),
     )
 
 
+def allowed_chi2_error(likelihood: Likelihood) -> float:
+    """How far its χ² may scatter about the exact one."""
+    return _INEXACT_CHI2_ERROR if len(likelihood.weights.patterns) else _CHI2_ERROR
+
+
 def best_fit(scene: Scene, options: FitOptions, rng: np.random.Generator) -> BestFit:
     """The search for the best fit, without the sampling."""
-    model, guess = _set_up(scene, options)
+    model, guess = set_up(scene, options)
     likelihood, _ = _search(model, guess, rng)
     return _described(model, likelihood.weights, likelihood.anchor)
 
@@ -123,7 +139,7 @@ def _described(model: Model, weights: Weights, drawn: Drawn) -> BestFit:
     )
 
 
-def _set_up(scene: Scene, options: FitOptions) -> tuple[Model, np.ndarray]:
+def set_up(scene: Scene, options: FitOptions) -> tuple[Model, np.ndarray]:
     """The model within its priors, and a first guess from a rough hostless fit."""
     pixels = Pixels(scene)
     max_offset = options.priors.offset_pixels(scene.pixel_scale_arcsec)
@@ -183,7 +199,6 @@ def _explore(
     moving = position_error > _FIRM_POSITION_PIXELS * model.pixels.error_factor
     # What a linear shift leaves out is a blur, and a PSF with patterns is uncertain by more than that.
     inexact = len(weights.patterns) > 0
-    allowed = _INEXACT_CHI2_ERROR if inexact else _CHI2_ERROR
     for _ in range(_MAX_ATTEMPTS):
         sampled = likelihood
         if moving:
@@ -193,16 +208,16 @@ def _explore(
         sampler = HostSampler(sampled, modes, rng)
         # Rivals are checked too, because an error could be what keeps the draws away from one.
         rivals = [mode.point for mode in modes[1:] if mode.chi2 < modes[0].chi2 + 5 * _MISSED_CHI2]
-        of_quadrature, of_shift = sampled.errors(np.vstack([sampler.choose(_CHECKS), *rivals]))
+        of_quadrature, of_shift = sampled.errors(np.vstack([sampler.choose(CHECKS), *rivals]))
         of_shift *= not inexact
         error = np.std(of_quadrature + of_shift, ddof=1)
         starts = [mode.point for mode in modes]
         best_draw, least_chi2 = sampler.best_draw()
         if least_chi2 < likelihood.anchor_chi2 - 5 * _MISSED_CHI2:
             starts.insert(0, best_draw)
-            if error > _WORST_CHI2_ERROR and finer:
+            if error > WORST_CHI2_ERROR and finer:
                 quadrature = Quadrature(model, finer.pop(0))
-        elif error < allowed:
+        elif error < allowed_chi2_error(likelihood):
             break
         elif np.std(of_shift) > np.std(of_quadrature):
             moving = True
@@ -212,4 +227,4 @@ def _explore(
         else:
             break
         likelihood, modes = settle(quadrature, weights, np.array(starts))
-    return sampler, likelihood, bool(error < _WORST_CHI2_ERROR)
+    return sampler, likelihood, bool(error < WORST_CHI2_ERROR)

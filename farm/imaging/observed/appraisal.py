@@ -21,7 +21,8 @@ _ROUNDS = 3
 _SIZE_FLOOR = 1.0
 #: A host that is fitted at less than this has no shape to speak of. A typical one stands in for it.
 _SHAPELY_SIGNAL_TO_NOISE = 3.0
-_TYPICAL_ARCSEC, _TYPICAL_FWHM, _TYPICAL_CONTRAST_MAG = 0.2, 1.2, 2.0
+#: The radius of such a host, and of one that a limit has to hold for: the larger of arcsec and FWHM.
+_TYPICAL_SIZE, _COMPACT_SIZE, _TYPICAL_CONTRAST_MAG = (0.2, 1.2), (0.125, 0.75), 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +108,11 @@ class Appraisal:
         fitted = plain._for_host(self.best.best)
         if self.flux("host") > _SHAPELY_SIGNAL_TO_NOISE * fitted.host_error:
             return fitted
-        return plain._for_host(self._typical_host())
+        return plain._for_host(self._round_host(*_TYPICAL_SIZE))
+
+    def compact_host_error(self) -> float:
+        """The error of the flux of a host that hides well under the quasar, in the image's unit."""
+        return replace(self, error_factor=1.0)._for_host(self._round_host(*_COMPACT_SIZE)).host_error
 
     def _for_host(self, values: dict[str, float], free_shape: bool = True) -> "Appraisal":
         influence = host_influence(self.scene, self.options, values, free_shape)
@@ -121,9 +126,9 @@ class Appraisal:
         factor = max(sigma / influence.flux_error, 1.0)
         return replace(self, error_factor=factor, host_error=factor * influence.flux_error, flux_error=error)
 
-    def _typical_host(self) -> dict[str, float]:
+    def _round_host(self, arcsec: float, in_fwhm: float) -> dict[str, float]:
         values = self.best.best
-        size = max(_TYPICAL_ARCSEC, _TYPICAL_FWHM * self.fwhm_arcsec)
+        size = max(arcsec, in_fwhm * self.fwhm_arcsec)
         low, high = self.options.priors.semi_axis_arcsec
         size = min(max(size, low), high)
         return values | {
@@ -145,9 +150,14 @@ class Appraisal:
         return replace(self, best=best, noise=noise, neighbours=neighbours)
 
     def _agrees_with(self, other: "Appraisal") -> bool:
-        change = np.abs(np.log(self.scene.variance / other.scene.variance))
-        alike = np.nanmax(change) < 0.7 and bool(self.psf_fraction) == bool(other.psf_fraction)
-        return bool(alike) and self.neighbours.agrees_with(other.neighbours)
+        if bool(self.psf_fraction) != bool(other.psf_fraction) or not self.neighbours.agrees_with(
+            other.neighbours
+        ):
+            return False
+        # Under an inexact PSF, the residuals hardly depend on the weights.
+        return bool(
+            self.psf_fraction or np.nanmax(np.abs(np.log(self.scene.variance / other.scene.variance))) < 0.7
+        )
 
 
 def appraise(

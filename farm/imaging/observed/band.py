@@ -1,13 +1,16 @@
 """One real image with its PSFs or stars: what users give, and what is read from it."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from farm.errors import InputError
+from farm.imaging.filters import NIRCAM_FILTERS
 from farm.imaging.fit import fit_point_source
 from farm.imaging.observed import locate
 from farm.imaging.observed.observation import Observation
@@ -17,7 +20,7 @@ from farm.imaging.psf.stars import Star, find_stars
 from farm.imaging.psf.width import core_fwhm
 from farm.imaging.settings import HostSettings
 from farm.inference.provenance import Input
-from farm.inputs.images.planes import Source, recorded
+from farm.inputs.images.planes import Source, matching, recorded, split_extension
 from farm.inputs.images.positions import read_positions
 from farm.inputs.images.psf import MAX_PSFS, Psf, read_psfs
 from farm.inputs.images.stamp import Image, Place, Stamp, header_filter, open_image, require_between
@@ -30,6 +33,7 @@ _LEAST_WIDTH = 0.72
 _WIDTH_SIGMA = 20.0
 #: Until there is a PSF, the target is looked for as if its FWHM were this many pixels.
 _GUESSED_FWHM = 3.0
+_MIRI_BELOW_TEN = ("F560W", "F770W")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,12 +42,14 @@ class Band:
 
     Attributes:
         image: A cut-out or a mosaic.
-        psf: A star, a model, a cube of them or a list of those. Without any, the image's own stars are used.
+        psf: A star, a model, a cube, a pattern or a list of those. Without any, the image's own stars are
+            used.
         stars: Their positions, as a table or as pixels counted from 1; by default they are searched for.
         error: Each pixel's σ, or one for all. Or give `variance`, or `weight`, which is scaled to the sky.
         gain: Electrons for each unit of the image, if the map lacks shot noise. By default that is fitted.
         mask: Non-zero pixels are left out.
         zeropoint: AB. It, `pixel_scale` (arcsec) and `filter` default to the header's.
+        wavelength: In µm, for a size that follows it; by default the header's PHOTPLAM, or a JWST filter's.
         xy: The target's pixel, counted from 1; or `radec`, in degrees or sexagesimal; or the image's middle.
         size: The stamp's side, arcsec.
         psf_oversampling: The PSFs' samples across an image pixel; by default from their headers, or 1.
@@ -62,6 +68,7 @@ class Band:
     zeropoint: float | None = None
     pixel_scale: float | None = None
     filter: str | None = None
+    wavelength: float | None = None
     xy: Place | None = None
     radec: Place | None = None
     size: float | None = None
@@ -71,13 +78,17 @@ class Band:
     psf_weight: Source | Sequence[Source] | None = None
 
     def inputs(self) -> list[Input]:
-        """Its files, with their checksums."""
-        given = {
-            each.name: getattr(self, each.name)
-            for each in fields(self)
-            if each.name not in ("filter", "radec")
-        }
-        return recorded(given)
+        """Its files and arrays, with the files' checksums."""
+        return recorded(self._sources())
+
+    def files(self) -> list[Path]:
+        """Each file that it may read."""
+        sources = [source for listed in self._sources().values() for source in listed]
+        return [split_extension(source)[0] for source in sources if isinstance(source, str | PathLike)]
+
+    def _sources(self) -> dict[str, list[Any]]:
+        names = "image psf stars error variance weight mask psf_error psf_weight"
+        return {name: _listed(getattr(self, name)) for name in names.split()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +108,7 @@ class LoadedBand:
     psfs: list[Psf]
     stars: list[Star]
     filter: str | None
+    wavelength_um: float | None
     width_ratio: float
 
     def psf_without(self, place: int) -> FieldPsf:
@@ -104,8 +116,11 @@ class LoadedBand:
         return combine([*self.psfs[:place], *self.psfs[place + 1 :]], self.stamp.pixel_scale_arcsec)
 
 
-def load_band(band: Band, settings: HostSettings, quasar: bool = True) -> LoadedBand:
-    """Cut the stamp, find the target in it, and make its PSF."""
+def load_band(
+    band: Band, settings: HostSettings, quasar: bool = True, may_be_absent: bool = False
+) -> LoadedBand:
+    """Cut the stamp, find the target in it, and make its PSF. One of several bands `may_be_absent`."""
+    require_between("--wavelength", band.wavelength, 0.01, 1e4, "µm")
     require_between("--gain", band.gain, 1e-30, 1e30)
     if band.psf is not None and band.stars is not None:
         raise InputError("give --psf or --stars, not both")
@@ -121,32 +136,33 @@ def load_band(band: Band, settings: HostSettings, quasar: bool = True) -> Loaded
         many_cuts=band.psf is None,
     ) as image:
         stamp = image.target(band.xy, band.radec, band.size)
-        stars = (
-            []
-            if band.psf is not None
-            else _field_stars(band, image, stamp, _target(stamp, _GUESSED_FWHM, quasar, placed))
-        )
+        stars = []
+        if band.psf is None:
+            peak = _target(stamp, _GUESSED_FWHM, quasar, placed, may_be_absent)
+            stars = _field_stars(band, image, stamp, peak or stamp.position)
     scale = stamp.pixel_scale_arcsec
     psfs = [star.psf for star in stars if star.psf] or _given_psfs(band, scale)
     psf = combine(psfs, scale, exact=not settings.psf_error)
     fwhm_pixels = PlacedPsf(replace(psf, stars=()), (81, 81), 40, 40).fwhm_pixels
-    centre = _target(stamp, fwhm_pixels, quasar, placed)
+    peak = _target(stamp, fwhm_pixels, quasar, placed, may_be_absent)
+    centre = peak or stamp.position
     width_ratio = _width(stamp, centre) / fwhm_pixels
     if width_ratio < _LEAST_WIDTH:
         raise InputError(
-            f"{psfs[0].origin} is {1 / width_ratio:.1f} times as wide as the source, so its pixel scale "
-            "is wrong: it "
-            f"was read as {psfs[0].pixel_scale_arcsec:.4g} arcsec. Give --psf-oversampling, or check "
-            "--pixel-scale"
+            f"{psfs[0].origin} is {1 / width_ratio:.1f} times as wide as the source, so its pixel scale is "
+            f"wrong: it was read as {psfs[0].pixel_scale_arcsec:.4g} arcsec. Give --psf-oversampling, or "
+            "check --pixel-scale"
         )
     observation = Observation(
         stamp.image, stamp.variance, psf, scale, centre, stamp.zeropoint, stamp.relative, band.gain
     )
-    if quasar:  # the priors lie about the best point source, and not about its brightest pixel
+    if quasar and peak:  # the priors lie about the best point source, and not about its brightest pixel
         point = fit_point_source(observation.scene(psf=replace(psf.sampled, variance=None)), sky=True)
         observation = replace(observation, centre=(point.x, point.y))
     name = band.filter.strip().upper() if band.filter else header_filter(stamp.header)
-    return LoadedBand(stamp, observation, psfs, stars, name, width_ratio)
+    return LoadedBand(
+        stamp, observation, psfs, stars, name, band.wavelength or _wavelength_um(stamp, name), width_ratio
+    )
 
 
 def _field_stars(band: Band, image: Image, stamp: Stamp, centre: tuple[float, float]) -> list[Star]:
@@ -192,14 +208,16 @@ def _given_psfs(band: Band, scale: float) -> list[Psf]:
 def _listed(value: Any) -> list[Any]:
     is_list = isinstance(value, list | tuple)
     if is_list and all(isinstance(item, str | PathLike) or np.ndim(item) >= 2 for item in value):
-        return list(value)
-    return [] if value is None else [value]
+        return [source for item in value for source in matching(item)]
+    return [] if value is None else matching(value)
 
 
-def _target(stamp: Stamp, fwhm_pixels: float, quasar: bool, placed: bool) -> tuple[float, float]:
+def _target(
+    stamp: Stamp, fwhm_pixels: float, quasar: bool, placed: bool, may_be_absent: bool
+) -> tuple[float, float] | None:
     locate.require_core(stamp, stamp.position, fwhm_pixels, reach=1)
-    found = locate.find_target(stamp, fwhm_pixels, search_widely=not placed, quasar=quasar)
-    if found is None and quasar:
+    found = locate.find_target(stamp, fwhm_pixels, search_widely=not (placed or may_be_absent), quasar=quasar)
+    if found is None and quasar and not may_be_absent:
         x, y = stamp.in_image(*stamp.position)
         raise InputError(
             f"{stamp.label}: no peak of {locate.SIGNIFICANCE:g}σ lies near pixel ({x:.1f}, {y:.1f}); "
@@ -207,7 +225,19 @@ def _target(stamp: Stamp, fwhm_pixels: float, quasar: bool, placed: bool) -> tup
         )
     if found is not None:
         locate.require_core(stamp, found, fwhm_pixels, reach=fwhm_pixels + 2)
-    return found or stamp.position
+    return found
+
+
+def _wavelength_um(stamp: Stamp, filter: str | None) -> float | None:
+    if isinstance(pivot := stamp.header.get("PHOTPLAM"), float) and pivot > 0:
+        return pivot / 1e4
+    digits = re.fullmatch(r"F(\d{3,4})(W2?|M|N)", filter or "")
+    # JWST names its filters in hundredths of a micron, but HST names its optical ones in nanometres.
+    return (
+        int(digits[1]) / 100
+        if digits and (filter in NIRCAM_FILTERS or filter in _MIRI_BELOW_TEN or len(digits[1]) == 4)
+        else None
+    )
 
 
 def _width(stamp: Stamp, centre: tuple[float, float]) -> float:

@@ -12,11 +12,15 @@ MIN_DELTA_CHI2 = 25.0
 #: The host's flux over its error, when stars have calibrated the PSF's part of that, and when it is an
 #: allowance.
 MIN_CALIBRATED_SIGMA, MIN_ALLOWED_SIGMA = 4.0, 5.0
+#: The same for a host that another band has found.
+MIN_KNOWN_SIGMA = 3.0
 #: With a PSF that is taken as exact, the host has to gain this many times what an error of the PSF would.
 MISMATCH_MARGIN = 5.0
 #: The least size, over the floor of its prior; and the least `broadening`, since stars differ by less.
 MIN_SIZE_RATIO, MIN_BROADENING = 1.5, 0.5
-LIMIT_CONFIDENCE, _LIMIT_SIGMA = 0.95, 2.0
+LIMIT_CONFIDENCE = 0.95
+#: The same in errors of a compact host, under an inexact PSF, whose errors have heavier tails than normal.
+_LIMIT_SIGMA = 2.3
 FAILURES = {
     "delta_chi2": "it gains too little over a point source alone",
     "mismatch": "an error of the PSF could have made it",
@@ -41,8 +45,8 @@ class Detection:
     limit: float | None
 
 
-def judge(fit: SceneFit, appraisal: Appraisal) -> Detection:
-    """Test the host of a fit that was made with that appraisal."""
+def judge(fit: SceneFit, appraisal: Appraisal, is_known: bool = False) -> Detection:
+    """Test the host of a fit made with that appraisal. Another band has found one that `is_known`."""
     flux = np.sort(10 ** (-0.4 * fit.samples["host_mag"]))
     low, middle, high = np.quantile(flux, QUANTILES)
     signal_to_noise = float(2 * middle / max(high - low, 1e-9 * middle))
@@ -54,15 +58,18 @@ def judge(fit: SceneFit, appraisal: Appraisal) -> Detection:
         if appraisal.psf_fraction:
             needed = MIN_CALIBRATED_SIGMA if appraisal.psf_error == "calibrated" else MIN_ALLOWED_SIGMA
             passed["mismatch"] = signal_to_noise > needed
-            # The posterior of a host that is not seen is mostly of large ones, which hide less well.
-            limit = max(limit, middle + _LIMIT_SIGMA * appraisal.host_error / appraisal.observation.flux(0))
-        elif (
-            noise.psf_fraction
-        ):  # an error that the fit was told to ignore can hide a host as well as fake one
+        elif noise.psf_fraction:
+            # An error that the fit was told to ignore can hide a host as well as fake one.
             passed["mismatch"] = delta_chi2 > MISMATCH_MARGIN * noise.mismatch_gain
             limit += noise.psf_fraction * 10 ** (-0.4 * fit.best["quasar_mag"])
         passed["size"] = _is_resolved(fit, appraisal)
+    if is_known:  # nothing was searched for, and its size is settled
+        passed = {"delta_chi2": signal_to_noise > MIN_KNOWN_SIGMA}
     failed = [test for test, ok in passed.items() if not ok]
+    if failed and appraisal.psf_fraction and not is_known:
+        # The posterior of a host that is not seen is mostly of large ones, which hide less well.
+        hidden = appraisal.compact_host_error() / appraisal.observation.flux(0)
+        limit = max(limit, middle + _LIMIT_SIGMA * hidden)
     return Detection(delta_chi2, signal_to_noise, failed, float(-2.5 * np.log10(limit)) if failed else None)
 
 

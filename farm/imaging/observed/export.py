@@ -11,6 +11,7 @@ from farm.errors import InputError
 from farm.imaging.filters import NIRCAM_FILTERS, PIXEL_ARCSEC
 from farm.imaging.observed.result import HostFit
 from farm.imaging.scene import NJY_ZEROPOINT
+from farm.inference.result import Fit
 from farm.inputs.images.stamp import header_filter, require_between
 from farm.inputs.tables.writer import write_table
 
@@ -21,10 +22,17 @@ _KEPT_KEYWORDS = re.compile(
 )
 
 
-def write_chain(fit: HostFit, path: str | Path) -> None:
+def write_chain(fit: Fit, path: str | Path) -> None:
     """The posterior draws as a table, in the format that the file's ending names."""
-    units = {name: unit for name in fit.samples if (unit := _CHAIN_UNITS.get(name.rpartition("_")[2]))}
-    write_table(path, dict(fit.samples), units)
+    units = {
+        name: unit for name in fit.posterior for word, unit in _CHAIN_UNITS.items() if word in name.split("_")
+    }
+    write_table(path, dict(fit.posterior), units)
+
+
+def write_photometry(table: dict[str, list[Any]], path: str | Path) -> None:
+    """A fit's `photometry()`, for `farm fit-sed`."""
+    write_table(path, table, {name: "mag" for name in table if name.startswith("host_mag")})
 
 
 def write_model(fit: HostFit, path: str | Path) -> None:

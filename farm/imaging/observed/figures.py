@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from farm.figures import posterior, styled_figure
+from farm.imaging.observed.joint_result import JointHostFit
 from farm.imaging.observed.locate import distances
 from farm.imaging.observed.result import HostFit
 
@@ -22,14 +23,17 @@ _CORNER_LABELS = {
     "axis_ratio": "Axis ratio",
     "position_angle": "Angle (deg)",
     "sersic_index": "Sérsic index",
+    "size_slope": "Size slope",
 }
 
 
-def fit_figure(fit: HostFit) -> Figure:
+def fit_figure(fit: HostFit | JointHostFit) -> Figure:
     """The data, the model, the data without the quasar, the residual, the radial profile and the stars.
 
-    Without a detection the model is the hostless one.
+    Without a detection the model is the hostless one. Several bands get a row of images each.
     """
+    if isinstance(fit, JointHostFit):
+        return _bands_figure(fit)
     stars = fit.band.psfs[:_MOST_STARS] if len(fit.band.psfs) > 1 or fit.band.stars else []
     heights = [1, 0.06, 1.3, *[0.5] * bool(stars)]
     with styled_figure(7.1, 2.3 * sum(heights) + 0.4) as figure:
@@ -45,6 +49,18 @@ def fit_figure(fit: HostFit) -> Figure:
             row = grid[3, :].subgridspec(1, max(len(stars), 6))
             draw_stars([figure.add_subplot(row[place]) for place in range(len(stars))], fit)
         figure.suptitle(heading(fit), fontsize=9, parse_math=False)
+    return figure
+
+
+def _bands_figure(joint: JointHostFit) -> Figure:
+    with styled_figure(7.1, 2.4 * len(joint.bands)) as figure:
+        for row, fit in zip(
+            figure.subfigures(len(joint.bands), squeeze=False)[:, 0], joint.bands.values(), strict=True
+        ):
+            axes = row.subplots(1, 4)
+            row.colorbar(draw_images(axes, fit)[1], ax=axes, label="Residual / error", shrink=0.8, pad=0.01)
+            row.suptitle(heading(fit), fontsize=9, parse_math=False, x=0.06, ha="left")
+            row.text(0.9, 0.95, _verdict(fit), ha="right", va="top")
     return figure
 
 
@@ -187,8 +203,14 @@ def _verdict(fit: HostFit) -> str:
     return f"No host detected: fainter than {fit.host_mag_limit:.2f} mag"
 
 
-def corner_figure(fit: HostFit) -> Figure:
+def corner_figure(fit: HostFit | JointHostFit) -> Figure:
     """The posterior of each parameter that was free, other than the centres and the sky."""
+    if isinstance(fit, JointHostFit):
+        labels = {f"host_mag_{label}": f"Host {label}".replace("$", r"\$") for label in fit.bands}
+        figure = posterior.corner_figure(fit.posterior, labels | _CORNER_LABELS, digits=3)
+        text = f"{fit.name or ''}\nFlags: {', '.join(fit.flags) or 'none'}"
+        figure.text(0.96, 0.96, text, ha="right", va="top", parse_math=False)
+        return figure
     figure = posterior.corner_figure(fit.posterior, _CORNER_LABELS, digits=3)
     figure.text(0.96, 0.96, heading(fit), ha="right", va="top", parse_math=False)
     figure.text(0.96, 0.9, _verdict(fit), ha="right", va="top")

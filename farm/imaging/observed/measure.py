@@ -61,9 +61,11 @@ def measure(
     return judged(fit_scene(appraisal.scene, appraisal.options, rng), appraisal, rng)
 
 
-def judged(fit: SceneFit, appraisal: Appraisal, rng: np.random.Generator) -> Measurement:
-    """The measurement that a fit of the appraised scene gives."""
-    detection = judge(fit, appraisal)
+def judged(
+    fit: SceneFit, appraisal: Appraisal, rng: np.random.Generator, is_known: bool = False
+) -> Measurement:
+    """The measurement that a fit of the appraised scene gives. `is_known` is as `judge` takes it."""
+    detection = judge(fit, appraisal, is_known)
     if not detection.failed_tests:
         share = form_error(fit, appraisal)
         return Measurement(_with_form_error(fit, share, rng) if share else fit, detection, appraisal, share)

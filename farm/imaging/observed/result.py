@@ -1,11 +1,12 @@
 """What a fit of a real image gives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from farm.errors import InputError
 from farm.imaging.observed.band import LoadedBand
 from farm.imaging.observed.detection import FAILURES
 from farm.imaging.observed.galaxy_alone import galaxy_alone_fits
@@ -53,6 +54,8 @@ class HostFit(Fit):
     """The result of `farm.fit_host`. Each of `QUANTITIES` is `[p16, p50, p84]`, and pixels count from 1.
 
     Attributes:
+        name: The object's, and `z` its redshift, if they were given.
+        filter: As given, or the header's.
         host_detected: `host_mag` is the fitted Sérsic component, which measures a host only if this is true.
         host_mag_limit: What an undetected host is fainter than; None for a detection.
         failed_tests: Among "delta_chi2", "mismatch" and "size".
@@ -67,15 +70,18 @@ class HostFit(Fit):
         chi2: Of the best fit over `pixels`, without `error_factor`.
         neighbour_pixels: How many were masked; `neighbours` has the pixel and magnitude of each fitted one.
         ess: Effective samples of the host's magnitude.
+        zeropoint: AB, and `pixel_scale_arcsec`, as they were used.
         section: The stamp's first and last pixels in the image, as [x1, x2, y1, y2].
         origins: Where the zero point, the pixel scale and the noise came from.
         psfs: Each PSF or star that was used, with the error in mag of this host planted on it.
         rejected_stars: The pixel and the fault of each star that was not.
+        band: The stamp, the stars and the PSF; `measurement` has the fit and its appraisal.
     """
 
     quantities = QUANTITIES
 
     name: str | None
+    z: float | None
     filter: str | None
     host_detected: bool
     host_mag_limit: float | None
@@ -128,6 +134,10 @@ class HostFit(Fit):
     def residual(self) -> np.ndarray:
         """The stamp minus the best model and the fitted neighbours."""
         return self.stamp.image - self.neighbour_image - self.best.model_image
+
+    def photometry(self) -> dict[str, list[Any]]:
+        """The table that `farm.fit_sed` takes, with this band's magnitude or limit."""
+        return photometry_table([self])
 
     def answer(self) -> str:
         if self.host_detected:
@@ -194,12 +204,29 @@ class HostFit(Fit):
         }[self.psf_error]
 
 
+def photometry_table(fits: Sequence[HostFit]) -> dict[str, list[Any]]:
+    """A row for each fit, in the columns of `farm fit-sed`."""
+    if not all(fit.z and fit.filter for fit in fits):
+        raise InputError("a stellar mass needs the redshift and each band's filter; give --z and --filter")
+    errors = [np.diff(fit.host_mag) if fit.host_detected else (np.nan, np.nan) for fit in fits]
+    return {
+        "name": [fit.name or "host" for fit in fits],
+        "z": [fit.z for fit in fits],
+        "filter": [fit.filter for fit in fits],
+        "host_mag": [fit.host_mag_limit or fit.host_mag[1] for fit in fits],
+        "host_mag_err_lo": [float(low) for low, _ in errors],
+        "host_mag_err_hi": [float(high) for _, high in errors],
+        "is_limit": [not fit.host_detected for fit in fits],
+    }
+
+
 def describe(
     band: LoadedBand,
     measurement: Measurement,
     rng: np.random.Generator,
     name: str | None,
     provenance: Provenance,
+    z: float | None = None,
 ) -> HostFit:
     """A measurement as users see it, with its flags."""
     stamp, fit, detection, appraisal = (
@@ -213,6 +240,7 @@ def describe(
     return HostFit(
         posterior=_in_image(fit.samples, band),
         name=name,
+        z=z,
         filter=band.filter,
         host_detected=measurement.detected,
         host_mag_limit=detection.limit,

@@ -30,6 +30,8 @@ _COHERENT_PIXELS = 10
 _ENVELOPE_FWHM = 0.35
 #: A quasar's ε² may be this many times its stars' by chance. Only the rest needs an allowance.
 _LIKE_THE_STARS = 2.0
+#: Noiseless PSFs leave at least this share of the quasar's allowance.
+_MODELS_FLOOR = 0.7
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,8 @@ class PlacedPsf:
         images, noise = self.differences
         planted, planted_noise = np.tensordot(images, response, 2), np.tensordot(noise, response**2, 2)
         measured = _scatter(planted, planted_noise * noise_factor**2, per_fraction * of_stars)
+        if self.psf.sampled.variance is None:  # models may agree with each other where all are wrong
+            measured = max(measured, _MODELS_FLOOR * per_fraction * own)
         unlike_stars = max(own**2 - _LIKE_THE_STARS * of_stars**2, 0)
         return FluxError(float(np.sqrt(measured**2 + unlike_stars * per_fraction**2)), planted)
 

@@ -21,6 +21,8 @@ SEARCH_PIXELS, _MAX_CANDIDATES = 10_000, 200
 MIN_PEAK_SIGMA, _MIN_GIVEN_SIGMA = 150.0, 10.0
 #: A star so many times fainter than both the brightest star and the target would only add noise.
 _UNDER_THE_BRIGHTEST, _UNDER_THE_TARGET = 15.0, 3.0
+#: The widest star, in pixels, where the target is too faint to say.
+_UNKNOWN_FWHM = 5.0
 _STRIP_ROWS, _BLOCK = 256, 4
 #: A star's FWHM may exceed the others' by this share, and by this many pixels, which sampling can do.
 _WIDER_SHARE, _WIDER_PIXELS = 0.08, 0.2
@@ -89,9 +91,11 @@ def find_stars(
     The target, at `centre` in its stamp, sets the scale: no star is wider than a quasar with a host.
     """
     x, y = np.add(centre, target.corner)
-    rough_fwhm = core_fwhm(target.image - np.nanmedian(target.image), centre)
+    light = target.image - np.nanmedian(target.image)
+    is_plain = light[round(centre[1]), round(centre[0])] > _MIN_GIVEN_SIGMA * target.pixel_noise
+    rough_fwhm = core_fwhm(light, centre) if is_plain else _UNKNOWN_FWHM
     side = max(2 * round(6 * min(rough_fwhm, 12)) + 1, 21)
-    own = _look(image, x, y, side, rough_fwhm, 0.0)
+    own = _look(image, x, y, side, rough_fwhm, MIN_PEAK_SIGMA / 3)
     least_sigma = MIN_PEAK_SIGMA if places is None else _MIN_GIVEN_SIGMA
     sources: list[_Source] = []
     for place in _peaks(image, x, y, side / 2) if places is None else places:

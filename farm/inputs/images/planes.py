@@ -98,6 +98,17 @@ def _dump_image(source: Path, info: SerializationInfo) -> str:
 ImagePath = Annotated[Path, BeforeValidator(_resolve_image), PlainSerializer(_dump_image, when_used="json")]
 
 
+def matching(source: Source) -> list[Source]:
+    """The files that a pattern with `*` matches, in order; or else the source itself."""
+    if not isinstance(source, str | PathLike) or "*" not in str(source) or Path(source).exists():
+        return [source]
+    path, extension = split_extension(source)
+    found = sorted(Path(path.anchor).glob(str(path.relative_to(path.anchor))))
+    if not found:
+        raise InputError(f"no file matches {source}")
+    return [f"{each}[{extension}]" if extension else each for each in found]
+
+
 def recorded(sources: Mapping[str, object]) -> list[Input]:
     """The provenance of the sources, or lists of them, that were given for each role."""
     inputs = []
