@@ -29,7 +29,7 @@ demo: .venv/base
 test: .venv/full
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-# Each of these has a cluster to itself, and spends minutes asleep.
+# These spend minutes asleep, each on a cluster of its own.
 test-nodes: .venv/full
 	$(BIN)/pytest -m nodes --numprocesses 8 --dist worksteal
 

@@ -54,7 +54,7 @@ def sample(driver, store):
 
 
 def main():
-    measured = {10.0: steady_state(10.0, 30), 0.5: steady_state(0.5, 15)}
+    measured = {10.0: steady_state(10.0, 30), 0.5: steady_state(0.5, 12)}
     for seconds, (share, rate) in measured.items():
         report(f"blocks of {seconds:g} s: the driver's share of a core", 100 * share, "%")
         report(f"blocks of {seconds:g} s: the workers' time in cells", 100 * rate * seconds / WORKERS, "%")

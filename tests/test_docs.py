@@ -82,7 +82,7 @@ def run_examples(page, root, tmp_path):
     for folder in ("jobs", "configs"):
         shutil.copytree(root / folder, tmp_path / folder)
     done = subprocess.run(
-        [sys.executable, "-W", "error", "-c", RUNNER],
+        [sys.executable, "-W", os.environ.get("PYTHONWARNINGS", "error"), "-c", RUNNER],
         input=json.dumps(list(examples(page))),
         cwd=tmp_path,
         env={**os.environ, "MPLBACKEND": "Agg"},

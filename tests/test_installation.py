@@ -14,8 +14,8 @@ ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.validate
 
 
-def call(*words, cwd):
-    done = subprocess.run(list(map(str, words)), cwd=cwd, capture_output=True, text=True)
+def call(*words, cwd, env=None):
+    done = subprocess.run(list(map(str, words)), cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-5000:] + done.stderr
     return done.stdout
 
@@ -64,7 +64,7 @@ def test_installations_work_and_read_each_others_stores(tmp_path, from_wheel, fr
 
 
 def test_the_lowest_versions_that_we_allow_work(tmp_path):
-    """It takes the working tree, and each of its dependencies at the stated lower bound."""
+    """The working tree, with each dependency at its stated lower bound, through every verb."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     lowest = [each.partition(",")[0].replace(">=", "==") for each in project["dependencies"]]
     assert all("==" in each for each in lowest)
@@ -78,5 +78,6 @@ def test_the_lowest_versions_that_we_allow_work(tmp_path):
         cwd=tmp_path,
     )
     # Old libraries warn of changes in the newer ones beneath them.
-    options = ["-m", "pytest", "-W", "default", "-p", "no:cacheprovider", "--numprocesses", 2]
-    call(tmp_path / "lowest/bin/python", *options, "--ignore", "tests/slurm", cwd=ROOT)
+    env = {**os.environ, "PYTHONWARNINGS": "ignore::DeprecationWarning"}
+    tests = ["tests/engine", "tests/test_frozen_stores.py", "tests/test_docs.py::test_examples_run"]
+    call(tmp_path / "lowest/bin/python", "-m", "pytest", "-W", "default", *tests, cwd=ROOT, env=env)

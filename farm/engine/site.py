@@ -58,7 +58,9 @@ Word = Annotated[str, AfterValidator(_check_word)]
 class Site(Settings):
     scheduler: Literal["local", "slurm"] = Field("local", description="What starts the workers")
     workers: int | None = Field(
-        None, ge=0, description="Local only: worker processes (default: one a core; 0: no Dask at all)"
+        None,
+        ge=0,
+        description="Local only: worker processes (default: one a core of any CPU quota; 0: no Dask)",
     )
     jobs: int = Field(1, ge=1, description="Worker jobs to keep in the queue")
     cores: int = Field(1, ge=1, description="Cores, and so worker processes, of each job")
@@ -105,9 +107,8 @@ class Site(Settings):
             raise ValueError('workers is only for scheduler = "local"; use jobs and cores')
         if self.scheduler == "slurm" and (missing := sorted({"jobs", "cores", "walltime"} - given)):
             raise ValueError(f'scheduler = "slurm" needs {", ".join(missing)}')
-        if given & {"memory", "driver_memory"} and re.search(
-            r"--mem(-per-|=| )", " ".join(self.extra_directives)
-        ):
+        asks_twice = self.memory or "driver_memory" in given
+        if asks_twice and re.search(r"--mem(-per-|=| )", " ".join(self.extra_directives)):
             raise ValueError("extra_directives asks for memory, so leave out memory and driver_memory")
         return self
 

@@ -32,7 +32,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Store:
-    """A campaign's folder, as it was described when opened. It is also a job's `Results`."""
+    """A campaign's folder, as it was described when opened. It is also a job's `Results`.
+
+    Attributes:
+        path: The folder.
+        manifest: Its settings, cubes and checksums, as storage/README.md specifies them.
+    """
 
     path: Path
     manifest: Manifest

@@ -90,6 +90,7 @@ def test_a_hanging_cell_fails_on_a_cluster_that_is_not_ours_to_kill(tmp_path):
     )
 
 
+@pytest.mark.nodes
 @pytest.mark.parametrize("workers", [1, 2])
 def test_stopped_workers_do_not_stall_a_run(tmp_path, workers):
     """A lone worker is stopped with its supervisor, and one of two by itself."""

@@ -243,17 +243,17 @@ def test_an_sbatch_that_timed_out_may_have_queued_its_job(own, tmp_path, referen
 
 
 def test_workers_are_fed_while_the_controller_is_down(own, tmp_path):
-    words, store = campaign(tmp_path, toy(draws=2000, cell_seconds=1.0, labels={"a": 0}), jobs=1)
-    driver = own.start(*FARM, "run", *words, env={"TOY_SLEEP": "0.01"})
+    words, store = campaign(tmp_path, toy(draws=20_000, cell_seconds=1.0, labels={"a": 0}), jobs=1)
+    driver = own.start(*FARM, "run", *words, env={"TOY_SLEEP": "0.003"})
     wait_for_progress(store)
     own.control("daemon", "slurmctld", "stop")
     time.sleep(3)
-    more_than_a_window = done_cells(store) + 80 * 20
-    wait_until(lambda: done_cells(store) > more_than_a_window, 50, pause=1)
+    three_windows = done_cells(store) + 3 * 64 * 20
+    wait_until(lambda: done_cells(store) > three_windows, 120, pause=1)
     state = own.start(*FARM, "status", store)
-    assert "does not answer" in finish(state, seconds=30)
+    assert "does not answer" in finish(state, seconds=45)
     driver.send_signal(signal.SIGTERM)
-    assert "stopped by SIGTERM" in finish(driver, status=1, seconds=30)
+    assert "stopped by SIGTERM" in finish(driver, status=1, seconds=45)
     own.control("daemon", "slurmctld", "start")
     own.wait_for_empty_queue(store)
 
