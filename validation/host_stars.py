@@ -58,7 +58,7 @@ def real_galaxies(data):
 def neighbours(data):
     """A 21 mag disc 0.8″ from each F090W star, beside a host 1.5 mag fainter than the star."""
     stars, rng, shifts = real_sets(data)[1], np.random.default_rng(17), {"fit": [], "mask": []}
-    for place, star in enumerate(stars.stars):
+    for place, star in 2 * list(enumerate(stars.stars)):
         image, psfs = star + disc_on(star, 0.031, 1.5, rng)[0], stars.others(place)
         offset = 0.8 / 0.031 * np.exp(2j * np.pi * rng.random())
         other, _ = disc_on(

@@ -19,6 +19,8 @@ _LEVELS = (1, 3, 9, 27, 81, 243)
 #: A source that touches the host is a neighbour only if it stands this far above the bridge between them, and
 #: has this share of the host's light. Arms and clumps do not.
 _MIN_CONTRAST, _MIN_SHARE = 3.0, 0.15
+#: Less contrast will do for one this many times brighter than the host's opposite side.
+_MIN_ASYMMETRY, _MIN_LONE_CONTRAST = 4.0, 1.4
 #: A neighbour is fitted if its wings put this many σ into an aperture of that radius on the target.
 _MATTERS_SIGMA, _HOST_ARCSEC = 1.0, 0.5
 MAX_FITTED = 3
@@ -116,7 +118,12 @@ def find_neighbours(observation: Observation, target: BestFit, fwhm_pixels: floa
         flux = float(np.sum(residual, where=inside & good))
         bridge = _bridge(galaxies, (int(x), int(y)), observation)
         host_flux = max(target.host_image.sum(), galaxies[core].sum())
-        stands_out = galaxies[y, x] > _MIN_CONTRAST * bridge and flux > _MIN_SHARE * host_flux
+        opposite = ndimage.map_coordinates(
+            galaxies, 2 * np.c_[observation.centre[::-1]] - [[y], [x]], order=0
+        )
+        is_alone = galaxies[y, x] > _MIN_ASYMMETRY * opposite[0]
+        least_contrast = _MIN_LONE_CONTRAST if is_alone else _MIN_CONTRAST
+        stands_out = galaxies[y, x] > least_contrast * bridge and flux > _MIN_SHARE * host_flux
         if bridge < visible or stands_out:
             radius = np.sqrt(max(flux, 0) / (2 * np.pi * max(galaxies[y, x], visible)))
             mask = _with_margin(inside, sigma) & good & ~core
