@@ -133,12 +133,10 @@ def find_neighbours(observation: Observation, target: BestFit, fwhm_pixels: floa
 
 def _outlines(significance: np.ndarray, core: np.ndarray) -> Iterator[np.ndarray]:
     """The pixels of each source that does not touch the `core`, at one level after another."""
-    from photutils.segmentation import detect_sources
-
     for level in _LEVELS:
         if significance.max() <= PEAK_SIGMA * level:
             return
-        segments = detect_sources(significance, OUTLINE_SIGMA * level, 1).data
+        segments, _ = ndimage.label(significance > OUTLINE_SIGMA * level, np.ones((3, 3)))
         for label in np.setdiff1d(segments[significance > PEAK_SIGMA * level], segments[core]):
             yield segments == label
 
