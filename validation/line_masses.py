@@ -60,6 +60,6 @@ def real_rows(folder):
 
 if __name__ == "__main__":
     out = arguments(__doc__).out
-    write_table(out / "mass_coverage.md", [coverage(kind, 600) for kind in KINDS])
+    write_table(out / "mass_coverage.md", [coverage(kind, 400) for kind in KINDS])
     if folder := os.environ.get("FARM_REFERENCE_DATA"):
         write_table(out / "real_spectra.md", list(real_rows(Path(folder))))

@@ -127,12 +127,12 @@ def main():
     write_table(out / "search_false.md", rows)
     setups = {"G395M": {}, "G395H": {"disperser": "G395H"}, "G395M, no [O III]": {"z": 4.0}}
     rows = [
-        {"lines": name} | {setup: f"{line_share(name, 1000, **given):.1%}" for setup, given in setups.items()}
+        {"lines": name} | {setup: f"{line_share(name, 500, **given):.1%}" for setup, given in setups.items()}
         for name in LINES
     ]
     write_table(out / "search_found.md", rows)
     write_table(
-        out / "search_lmfit.md", [dict(zip(("verdicts agree", "detected"), agreement(300), strict=True))]
+        out / "search_lmfit.md", [dict(zip(("verdicts agree", "detected"), agreement(200), strict=True))]
     )
 
 

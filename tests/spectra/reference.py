@@ -149,7 +149,10 @@ class Reference:
             abs(broad["broad_centre"]) > min(1 + broad["broad_sigma"] / 2, 2.99)
             or broad["broad_sigma"] > 9.99
         )
-        if (null_chi2 - chi2) / misfit - self.penalty <= 10 or FWHM * broad["broad_sigma"] < 1 or at_limit:
+        height = max(broad["broad"], 1e-9) / (math.sqrt(2 * math.pi) * broad["broad_sigma"])
+        bumps = (0.015 * max(broad["level"], 0) / height) ** 2
+        gain = (null_chi2 - chi2) / misfit
+        if gain / (1 + gain * bumps) - self.penalty <= 10 or FWHM * broad["broad_sigma"] < 1 or at_limit:
             return False
 
         favour = self.residual(null, self.weight) ** 2 - self.residual(broad, self.weight) ** 2
@@ -158,7 +161,7 @@ class Reference:
         gain = (
             self.fit_likely(narrow, null, weight=masked)[0] - self.fit_likely(wider, broad, weight=masked)[0]
         )
-        if gain / misfit <= self.penalty:
+        if gain / (misfit + gain * bumps) <= self.penalty:
             return False
 
         rival = (

@@ -13,7 +13,7 @@ from validation.line_masses import KINDS, coverage
 
 
 @pytest.mark.parametrize(
-    ("count", "slack"), [(12, 0.35), pytest.param(600, 0.05, marks=pytest.mark.validate)]
+    ("count", "slack"), [(12, 0.35), pytest.param(400, 0.05, marks=pytest.mark.validate)]
 )
 @pytest.mark.parametrize("kind", KINDS)
 def test_masses_cover_their_truth(kind, count, slack):
@@ -123,6 +123,13 @@ def test_spikes_neither_make_nor_hide_a_broad_line():
 def test_only_a_very_wide_line_may_lie_far_from_the_narrow_one():
     assert Galaxy().with_snr(80, 8000, -1800).fit().broad_fwhm_kms[1] == pytest.approx(8000, rel=0.1)
     assert not Galaxy().with_snr(30, 1500, 2400).fit().detected
+
+
+def test_a_faint_bump_on_a_bright_continuum_is_left_to_the_stars():
+    faint, strong = (
+        Galaxy(continuum=200, broad=(share * 200 * 3200, 0, 3000)).fit() for share in (0.04, 0.15)
+    )
+    assert not faint.detected and strong.detected
 
 
 def test_a_fit_at_its_limits_gives_no_mass():

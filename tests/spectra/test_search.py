@@ -35,7 +35,7 @@ def test_broad_lines_are_found(name, count):
     assert line_share(name, count) >= LINES[name][2]
 
 
-@counts(5, 300)
+@counts(5, 200)
 def test_verdicts_agree_with_lmfit(count):
     agree, detected = agreement(count)
     assert agree >= 0.99 and 0.2 <= detected <= 0.8

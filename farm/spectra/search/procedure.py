@@ -80,6 +80,8 @@ TOO_NARROW, RAN_AWAY = -1, 1
 EXCLUDED_DELTA_CHI2 = 4.0
 #: [N II] λ6585 is strong from this share of narrow Hα.
 STRONG_NII = 0.25
+#: Stars put bumps as wide as a broad line on a continuum, of about this share of its level.
+CONTINUUM_BUMPS = 0.015
 #: Under this ΔBIC no rule finds a line, and so no outflow or spike is tried in its place.
 HOPELESS_DELTA_BIC = -8.0
 #: The evidence for which the search itself keeps a component.
@@ -96,6 +98,15 @@ def _limit_reached(broad: Model, limits: Model) -> int:
     # It may lie as far off as an outflow, and the wider it is, the further still.
     furthest = min(limits.high[OUTFLOW + MOTION] + sigma / 2, broad.high[BROAD_CENTRE])
     return 0 if sigma < broad.high[BROAD_SIGMA] and offset < furthest else RAN_AWAY
+
+
+@inlined
+def _beyond_bumps(gain: float, broad: Model) -> float:
+    """A broad line's gain in χ², with the continuum's own bumps added to its error."""
+    if not (gain > 0 and broad.value[BROAD_FLUX] > 0):
+        return gain
+    bump = CONTINUUM_BUMPS * max(broad.value[LEVEL], 0.0) * math.sqrt(2 * math.pi) * broad.value[BROAD_SIGMA]
+    return 1 / (1 / gain + (bump / broad.value[BROAD_FLUX]) ** 2)
 
 
 @part
@@ -117,18 +128,16 @@ def _test_broad(
     freedom = broad.stop - broad.start
     misfit = max(1.0, broad.chi2 / freedom - 2 * math.sqrt(2 / freedom))
     gain = (score(work, null) - score(work, broad)) / misfit
-    delta_bic = gain - penalty
+    delta_bic = _beyond_bumps(gain, broad) - penalty
     if must_win and (delta_bic <= KEPT_DELTA_BIC or _limit_reached(broad, models[LIMITS])):
         return
     found.delta_bic = found.masked_delta_bic = delta_bic
-    found.broad_flux, found.broad_snr = (
-        broad.value[BROAD_FLUX],
-        signal_to_noise(broad, index(BROAD_FLUX)) / misfit**0.5,
-    )
+    found.broad_flux = broad.value[BROAD_FLUX]
+    found.broad_snr = math.sqrt(_beyond_bumps(signal_to_noise(broad, index(BROAD_FLUX)) ** 2 / misfit, broad))
     found.broad_fwhm_fit_kms = FWHM_PER_SIGMA * broad.value[BROAD_SIGMA]
     found.at_limit = _limit_reached(broad, models[LIMITS])
     if delta_bic > HOPELESS_DELTA_BIC:
-        found.masked_delta_bic = masked_gain(rows, work, models) / misfit - penalty
+        found.masked_delta_bic = _beyond_bumps(masked_gain(rows, work, models) / misfit, broad) - penalty
         gain = fit_rival(rows, work, models, oiii_chi2, use_oiii) / misfit
     has_outflow = null.high[OUTFLOW + SPREAD] > 0
     found.outflow_margin = gain - (SHOWN_DELTA_CHI2 if has_outflow else EXCLUDED_DELTA_CHI2)
