@@ -19,7 +19,7 @@ from farm.relation.likelihood import RelationLikelihood
 from farm.relation.options import SetUp, set_up
 from farm.relation.posterior import counted, draw_posterior, reported
 from farm.relation.prior import QUANTITIES
-from farm.relation.verdict import Verdict, judge
+from farm.relation.verdict import Variation, Verdict, judge
 from farm.text import interval, table
 
 if TYPE_CHECKING:
@@ -131,8 +131,12 @@ class RelationFit(Fit):
 
     def variation_rows(self) -> list[dict[str, Any]]:
         """The offset as fitted, and under each other assumption."""
-        each = [("as fitted", self.verdict.offset, self.verdict.p_above), *self.verdict.variations]
-        return [{"assumption": change, "offset": offset, "p_above": f"{p:.3f}"} for change, offset, p in each]
+        verdict = self.verdict
+        fitted = Variation("as fitted", verdict.offset, verdict.p_above, verdict.scatter_needed)
+        return [
+            {"assumption": change, "offset": offset, "p_above": f"{p_above:.3f}", "scatter needed": scatter}
+            for change, offset, p_above, scatter in (fitted, *verdict.variations)
+        ]
 
     def parameter_rows(self) -> list[dict[str, Any]]:
         """Each posterior, with its convergence."""

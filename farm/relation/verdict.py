@@ -1,6 +1,7 @@
 """Are they overmassive? The offset from a local relation, and how far it can be trusted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
 
@@ -10,6 +11,7 @@ from farm.errors import InputError
 from farm.inference.convergence import weighted_count
 from farm.inference.posterior import QUANTILES
 from farm.published import PIVOT, PUBLISHED
+from farm.relation.agn import LUMINOSITY_SLOPE
 from farm.relation.likelihood import RelationLikelihood
 from farm.relation.parameters import Normal, Parameters
 from farm.relation.posterior import Draws, draw_posterior, log_posterior, thinned
@@ -30,11 +32,21 @@ _SIDE_FIT = Sampler(effective_samples=400)
 
 
 class Variation(NamedTuple):
-    """The `offset` as [p16, p50, p84] in dex, and `p_above`, after the `change` of one assumption."""
+    """The verdict's `offset`, `p_above` and `scatter_needed`, after the `change` of one assumption."""
 
     change: str
     offset: list[float]
     p_above: float
+    scatter_needed: list[float] | None = None
+
+
+class _Change(NamedTuple):
+    """Another assumption: a changed `likelihood`, or the parameter `name` centred or pinned at `value`."""
+
+    words: str
+    likelihood: RelationLikelihood
+    name: str = ""
+    value: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -85,29 +97,29 @@ class Verdict:
 def judge(likelihood: RelationLikelihood, draws: Draws, rng: np.random.Generator) -> Verdict:
     """The whole verdict on a posterior."""
     offsets = _offsets(likelihood, draws)
-    variations = list(_variations(likelihood, draws, rng))
+    held = _on_the_local_relation(likelihood, rng)
+    variations = list(_variations(likelihood, draws, held, rng))
     offset = np.quantile(offsets, QUANTILES).tolist()
-    scatter, delta_chi2 = _scatter_needed(likelihood, draws, rng)
     return Verdict(
-        answer=_answer(offsets, iter(variations)),
+        answer=_answer(offsets, variations),
         against=likelihood.settings.against,
         log_mstar=_typical_host(likelihood),
         offset=offset,
         p_above=float(np.mean(offsets > 0)),
         p_within=float(np.mean(abs(offsets) < TOLERANCE)),
         variations=variations,
-        scatter_needed=scatter,
-        scatter_delta_chi2=delta_chi2,
+        scatter_needed=np.quantile(held["scatter"], QUANTILES).tolist() if held else None,
+        scatter_delta_chi2=_cost_in_chi2(likelihood, draws, held) if held else None,
         virial_shift=[-value for value in reversed(offset)],
     )
 
 
 def answer_alone(likelihood: RelationLikelihood, draws: Draws, rng: np.random.Generator) -> Answer:
     """What `judge` would answer, with only as many variations as that takes."""
-    return _answer(_offsets(likelihood, draws), _variations(likelihood, draws, rng))
+    return _answer(_offsets(likelihood, draws), _variations(likelihood, draws, None, rng))
 
 
-def _answer(offsets: np.ndarray, variations: Iterator[Variation]) -> Answer:
+def _answer(offsets: np.ndarray, variations: Iterable[Variation]) -> Answer:
     if np.mean(abs(offsets) < TOLERANCE) >= LIKELY:
         return "consistent"
     if np.mean(offsets > 0) >= CERTAIN and all(each.p_above >= LIKELY for each in variations):
@@ -130,58 +142,87 @@ def _offsets(likelihood: RelationLikelihood, draws: Draws) -> np.ndarray:
 
 
 def _variations(
-    likelihood: RelationLikelihood, draws: Draws, rng: np.random.Generator
+    likelihood: RelationLikelihood, draws: Draws, held: Draws | None, rng: np.random.Generator
 ) -> Iterator[Variation]:
+    """`held` are the draws on the local relation, if the scatter that it needs is wanted too."""
+    for change in _changes(likelihood):
+        moved, weights = _after(change, likelihood, likelihood.space, draws, rng)
+        offsets, scatter = _offsets(likelihood, moved), None
+        if held:
+            with suppress(InputError):  # the counts may now rule the local relation out
+                local, local_weights = _after(change, likelihood, _local_space(likelihood), held, rng)
+                scatter = _quantiles(local["scatter"], local_weights)
+        p_above = float(np.average(offsets > 0, weights=weights))
+        yield Variation(change.words, _quantiles(offsets, weights), p_above, scatter)
+
+
+def _changes(likelihood: RelationLikelihood) -> Iterator[_Change]:
     """Each assumption that this fit rests on, moved down and then up."""
-    some, space = thinned(draws, _REWEIGHTED_DRAWS), likelihood.space
-    before = log_posterior(likelihood, some)
+    priors = {
+        "virial_scatter": ("virial scatter", _VIRIAL_STEP),
+        "eddington_mean": ("mean log Eddington ratio", _EDDINGTON_STEP),
+    }
+    for name, (words, step) in priors.items():
+        if name in likelihood.held:
+            opening = "prior of the " if name in likelihood.space.free else ""
+            for value in (likelihood.held[name] - step, likelihood.held[name] + step):
+                yield _Change(f"{opening}{words} at {value:.2f}", likelihood, name, value)
 
-    def varied(
-        change: str, model: RelationLikelihood, priors: Parameters, log_weights: np.ndarray
-    ) -> Variation:
-        offsets = _offsets(likelihood, some if len(log_weights) == len(before) else draws)
-        if weighted_count(log_weights) < _LEAST_EFFICIENCY * len(log_weights):
-            offsets = _offsets(likelihood, draw_posterior(model, priors, _SIDE_FIT, rng)[0])
-            log_weights = np.zeros(len(offsets))
-        weights = np.exp(log_weights - log_weights.max())
-        offset = np.quantile(offsets, QUANTILES, weights=weights, method="inverted_cdf")
-        return Variation(change, offset.tolist(), float(np.average(offsets > 0, weights=weights)))
-
-    for name, words, step in (
-        ("virial_scatter", "virial scatter", _VIRIAL_STEP),
-        ("eddington_mean", "mean log Eddington ratio", _EDDINGTON_STEP),
-    ):
-        for shift in (-step, step) if name in likelihood.held else ():
-            centre, prior = likelihood.held[name] + shift, space.free.get(name)
-            if isinstance(prior, Normal):
-                moved = replace(prior, mean=centre)
-                change = (moved.log_density(draws[name]) - prior.log_density(draws[name])).ravel()
-                priors = replace(space, free=space.free | {name: moved})
-                yield varied(f"prior of the {words} at {centre:.2f}", likelihood, priors, change)
-            else:
-                change = log_posterior(likelihood, some | {name: np.full(len(before), centre)}) - before
-                yield varied(f"{words} at {centre:.2f}", likelihood, space.holding(**{name: centre}), change)
-
-    for dex in (-_LIMIT_STEP, _LIMIT_STEP):
+    limits = {f"luminosity limit moved by {dex:+g} dex": dex for dex in (-_LIMIT_STEP, _LIMIT_STEP)}
+    if likelihood.forward and "eddington_mean" not in likelihood.held:
+        # A selection on masses has its Eddington ratios built in, and brighter AGN are as a deeper limit.
+        steps = -_EDDINGTON_STEP, _EDDINGTON_STEP
+        limits = {
+            f"mean log Eddington ratio moved by {dex:+g}": -dex * LUMINOSITY_SLOPE for dex in steps
+        } | limits
+    for words, dex in limits.items():
         surveys = [survey.shallower(dex) for survey in likelihood.surveys]
         if surveys != list(likelihood.surveys):
-            model = RelationLikelihood(surveys, likelihood.settings, likelihood.seed, like=likelihood)
-            yield varied(
-                f"luminosity limit moved by {dex:+g} dex", model, space, log_posterior(model, some) - before
+            yield _Change(
+                words, RelationLikelihood(surveys, likelihood.settings, likelihood.seed, like=likelihood)
             )
 
 
-def _scatter_needed(
-    likelihood: RelationLikelihood, draws: Draws, rng: np.random.Generator
-) -> tuple[list[float] | None, float | None]:
-    """The scatter's posterior with the relation held at the local one, and what that costs in χ²."""
+def _after(
+    change: _Change, likelihood: RelationLikelihood, space: Parameters, draws: Draws, rng: np.random.Generator
+) -> tuple[Draws, np.ndarray]:
+    """Weighted draws of the posterior after a change: the old ones if they will do, and else new ones."""
+    prior = space.free.get(change.name)
+    if isinstance(prior, Normal):
+        moved = replace(prior, mean=change.value)
+        space = replace(space, free=space.free | {change.name: moved})
+        log_weights = (moved.log_density(draws[change.name]) - prior.log_density(draws[change.name])).ravel()
+    else:
+        draws = thinned(draws, _REWEIGHTED_DRAWS)
+        pinned = {change.name: change.value} if change.name else {}
+        space = space.holding(**pinned)
+        changed = draws | {name: np.full(len(draws["slope"]), value) for name, value in pinned.items()}
+        log_weights = log_posterior(change.likelihood, changed) - log_posterior(likelihood, draws)
+    if weighted_count(log_weights) >= _LEAST_EFFICIENCY * len(log_weights):
+        return draws, np.exp(log_weights - log_weights.max())
+    draws = draw_posterior(change.likelihood, space, _SIDE_FIT, rng)[0]
+    return draws, np.ones(draws["slope"].size)
+
+
+def _quantiles(values: np.ndarray, weights: np.ndarray) -> list[float]:
+    return np.quantile(values.ravel(), QUANTILES, weights=weights, method="inverted_cdf").tolist()
+
+
+def _local_space(likelihood: RelationLikelihood) -> Parameters:
     local = PUBLISHED[likelihood.settings.against]
-    space = likelihood.space.holding(slope=local.slope, norm=local.norm, evolution=0.0)
+    return likelihood.space.holding(slope=local.slope, norm=local.norm, evolution=0.0)
+
+
+def _on_the_local_relation(likelihood: RelationLikelihood, rng: np.random.Generator) -> Draws | None:
+    """The posterior with the slope and norm held at the local ones."""
     try:
-        held = draw_posterior(likelihood, space, _SIDE_FIT, rng)[0]
+        return draw_posterior(likelihood, _local_space(likelihood), _SIDE_FIT, rng)[0]
     except InputError:  # the priors or the counts rule that relation out
-        return None, None
-    # A posterior's mean χ² is its least one, plus one for each parameter.
+        return None
+
+
+def _cost_in_chi2(likelihood: RelationLikelihood, draws: Draws, held: Draws) -> float:
+    """A posterior's mean χ² is its least one, plus one for each parameter."""
     free_mean, held_mean = (likelihood.total(thinned(each, 256)).mean() for each in (draws, held))
-    delta_chi2 = 2 * (free_mean - held_mean) + len(likelihood.space.free) - len(space.free)
-    return np.quantile(held["scatter"], QUANTILES).tolist(), max(float(delta_chi2), 0.0)
+    fewer = len(likelihood.space.free) - len(_local_space(likelihood).free)
+    return max(float(2 * (free_mean - held_mean) + fewer), 0.0)

@@ -52,6 +52,7 @@ def test_a_variation_gives_what_a_fit_with_that_change_gives():
     ):
         refitted = farm.fit_relation(table, **CUTS | change).verdict
         assert variation.offset == pytest.approx(refitted.offset, abs=0.05)
+        assert variation.scatter_needed == pytest.approx(refitted.scatter_needed, abs=0.04)
 
 
 def test_another_local_relation_gives_another_answer():
