@@ -42,17 +42,23 @@ def test_an_overmassive_population_is_called_so_first(fit):
     assert fit.model_check.passed and not fit.flags
 
 
-def test_a_variation_gives_what_a_fit_with_that_change_gives():
-    table, precise = survey(Truth(scatter=0.9, p_ac=0.3)), {"sampler.effective_samples": 1500}
-    verdict = farm.fit_relation(table, overrides=precise, **CUTS).verdict
-    deeper = {"limit_lbol": 43.5 - 0.1 / 1.157, "overrides": precise}
-    for variation, change in (
-        (verdict.variations[3], {"overrides": precise | {"cuts.eddington_mean": -0.7}}),
-        (verdict.variations[4], deeper),
-    ):
-        refitted = farm.fit_relation(table, **CUTS | change).verdict
-        assert variation.offset == pytest.approx(refitted.offset, abs=0.05)
-        assert variation.scatter_needed == pytest.approx(refitted.scatter_needed, abs=0.04)
+@pytest.mark.parametrize(
+    ("eddington_error", "place", "change"),
+    [
+        (0.5, 3, {"cuts.eddington_mean": -0.7}),
+        (0.0, 3, {"cuts.eddington_mean": -0.7}),
+        (0.0, 4, {"cuts.log_lbol": 43.5 - 0.1 / 1.157}),
+    ],
+)
+def test_a_variation_gives_what_a_fit_with_that_change_gives(eddington_error, place, change):
+    table = survey(Truth(scatter=0.9, p_ac=0.3))
+    settings = QUICK | {"cuts.log_lbol": 43.5, "prior.eddington_mean_error": eddington_error}
+    variation = farm.fit_relation(table, limit_fwhm=1000, overrides=settings).verdict.variations[place]
+    refitted = farm.fit_relation(table, limit_fwhm=1000, overrides=settings | change).verdict
+    for name in ("offset", "scatter_needed"):
+        low, middle, high = getattr(refitted, name)
+        # Three σ of the difference between two medians, of 300 and 900 effective samples.
+        assert getattr(variation, name)[1] == pytest.approx(middle, abs=0.25 * (high - low) / 2)
 
 
 def test_another_local_relation_gives_another_answer():
