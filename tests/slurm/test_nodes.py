@@ -207,6 +207,19 @@ def test_a_job_held_after_a_failed_launch_is_replaced(own, tmp_path, reference):
     assert_same_store(store, reference)
 
 
+def test_jobs_that_are_requeued_and_held_strand_nothing(own, tmp_path, reference):
+    """First the only worker job, and then a driver that has just queued its successor."""
+    first_handover = f'[[ $SLURM_JOB_ID && "$*" = *-driver-* ]] && mkdir {tmp_path}/once'
+    own.stand_in("sbatch", f'$REAL "$@" || exit; {first_handover} && scontrol requeuehold $SLURM_JOB_ID; :')
+    words, store = campaign(tmp_path, **SHORT_DRIVER)
+    own.farm("submit", *words, env={"TOY_SLEEP": "0.3", "TOY_HURRY": str(tmp_path / "once")})
+    wait_for_progress(store)
+    own.call("scontrol", "requeuehold", *own.jobs(store, "worker"))
+    own.wait_for_empty_queue(store)
+    assert (tmp_path / "once").exists()
+    assert_same_store(store, reference)
+
+
 def test_an_ordinary_wait_outlasts_several_drivers(own, tmp_path, reference):
     pretend_pending(own, "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority")
     words, store = campaign(tmp_path, **SHORT_DRIVER)

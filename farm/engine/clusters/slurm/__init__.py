@@ -80,7 +80,8 @@ class Slurm(Cluster):
         this = os.environ["SLURM_JOB_ID"]
         while True:
             try:
-                return self._queue_driver(command, f"--dependency=afterany:{this}")
+                # The lock keeps the order. A dependency would wait for ever on a job that SLURM holds.
+                return self._queue_driver(command)
             except queue.Refusal as refusal:
                 waiting(f"the next driver cannot be queued yet: {refusal}")
                 if not refusal.passing:
@@ -112,12 +113,12 @@ class Slurm(Cluster):
         drivers = {job.id for job in queue.present_jobs(self.root) if job.role == "driver" and job.live}
         return next((number for number in drivers if number != this), None)
 
-    def _queue_driver(self, command: list[str], *options: str) -> str:
+    def _queue_driver(self, command: list[str]) -> str:
         """It looks first, since an sbatch that failed may have queued its job."""
         if queued := self._other_driver():
             return queued
         script = scripts.driver_script(self.site, self.root, command, self._excluded)
-        return queue.sbatch(self.site, self.root, "driver", script, *options, exclude=self._excluded)
+        return queue.sbatch(self.site, self.root, "driver", script, exclude=self._excluded)
 
     def _watch_start(self, first_id: str) -> None:
         """Report a site that cannot work while the user is still there."""

@@ -14,7 +14,7 @@ from pathlib import Path
 from farm.engine.clusters.base import QueuedJob
 from farm.engine.site import Site
 from farm.errors import InputError, RunError
-from farm.store.files import LOGS
+from farm.store.files import LOGS, present
 
 #: A command takes a minute to give up on a controller that is down, which nobody at a terminal waits for.
 BRIEF_SECONDS = 8.0
@@ -135,9 +135,10 @@ def campaign_jobs(root: Path, seconds: float = 120) -> list[QueuedJob]:
     ours = rf"^(\d+)\|(\w+)\|([^|\n]*)\|(.*)\|[^|\n]*-(driver|worker)-{campaign_tag(root)}$"
     jobs = []
     for number, state, node, reason, role in re.findall(ours, listing, re.MULTILINE):
-        over = (
-            state in ENDED or state == "COMPLETING" or (state == "PENDING" and _FAILED_LAUNCH.search(reason))
-        )
+        # SLURM also holds a job that it requeues while suspended. Its log shows that it had started.
+        held_again = reason.startswith("JobHeld") and present(log_path(root, role, number))
+        stranded = state == "PENDING" and (held_again or _FAILED_LAUNCH.search(reason))
+        over = stranded or state in ENDED or state == "COMPLETING"
         jobs.append(QueuedJob(number, role, state, reason, node, live=not over))
     return jobs
 
@@ -166,8 +167,10 @@ def clear_workers(root: Path, keep_waiting: bool = False) -> None:
     """Remove a run's keys and worker jobs. Across a handover, jobs that still wait keep their place."""
     publish_keys(root, "") if keep_waiting else keys_path(root).unlink(missing_ok=True)
     with suppress(Refusal):  # without keys or a scheduler, they soon end by themselves
-        workers = [job for job in present_jobs(root, BRIEF_SECONDS) if job.role == "worker"]
+        jobs = present_jobs(root, BRIEF_SECONDS)
+        workers = [job for job in jobs if job.role == "worker"]
         unwanted = {job.id for job in workers if not (keep_waiting and job.state == "PENDING")}
+        unwanted |= {job.id for job in jobs if job.state == "PENDING" and not job.live}  # held drivers too
         cancel_jobs(root, unwanted, 10, BRIEF_SECONDS)
 
 
