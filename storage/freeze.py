@@ -1,6 +1,7 @@
-"""Freezes one small, half-finished store of each built-in kind: `python storage/freeze.py`.
+"""Freezes a small, half-finished store for each job file in `frozen/vN`: `python storage/freeze.py`.
 
-Its job files are `frozen/vN/KIND.toml`, for the present format N. Never run it for a released format.
+N is the present format. Never run it for one that has been released. A job that needs input files cannot be
+frozen, since its store names their absolute paths.
 """
 
 import hashlib
@@ -11,9 +12,9 @@ from pathlib import Path
 import xarray as xr
 
 import farm
-from farm.kinds import BUILT_IN
 from farm.store.files import LOCK, STAGING
 from farm.store.manifest import FORMAT_VERSION
+from farm.store.writer import writing
 
 FROZEN = Path(__file__).parent / "frozen"
 
@@ -24,14 +25,26 @@ def digest(cube, cells):
     return hashlib.sha256(b"".join(values)).hexdigest()
 
 
+def forget_half(blocks, staging):
+    """Every other block, or every other cell of a lone one."""
+    layout = blocks.layout
+    for block in range(1, len(layout), 2):
+        blocks.erase(block)
+    if len(layout) == 1:
+        values = blocks.read(0, layout.variables)
+        for name, variable in layout.variables.items():
+            cells = values[name].reshape(layout.cube.size, *values[name].shape[len(layout.grid) :])
+            cells[1::2] = variable.pending(())
+        blocks.erase(0)
+        blocks.write(0, values, {}, staging)
+
+
 def freeze(job_file):
     path = job_file.with_suffix(".zarr")
     shutil.rmtree(path, ignore_errors=True)
     assert farm.run(job_file, path, workers=0).ok
-    blocks = farm.Store.open(path).blocks()
-    assert len(blocks.layout) > 1, f"{job_file} needs more cells, to have two blocks"
-    for block in range(1, len(blocks.layout), 2):
-        blocks.erase(block)
+    with writing(path) as writer:
+        forget_half(writer.store.blocks(), writer.staging)
     farm.reduce(path, partial=True)
     (path / LOCK).unlink()  # it names this host
     shutil.rmtree(path / STAGING)
@@ -41,5 +54,5 @@ def freeze(job_file):
 
 if __name__ == "__main__":
     folder = FROZEN / f"v{FORMAT_VERSION}"
-    digests = {kind: freeze(folder / f"{kind}.toml") for kind in BUILT_IN}
+    digests = {job_file.stem: freeze(job_file) for job_file in sorted(folder.glob("*.toml"))}
     (folder / "digests.json").write_text(json.dumps(digests, indent=1) + "\n")

@@ -30,6 +30,6 @@ def test_a_frozen_store_opens_resumes_and_reduces(version, kind, tmp_path):
     outcome = farm.resume(store, workers=0, quiet=True)
     assert outcome.ok and outcome.computed == np.count_nonzero(~finished)
     assert digest(xr.open_zarr(store), finished) == expected
-    (group,) = farm.reduce(store).reductions
+    group, *_ = farm.reduce(store).reductions
     assert xr.open_zarr(store, group=group).load().attrs["partial"] == 0
     assert farm.report(store).figures
