@@ -21,7 +21,7 @@ BRIEF_SECONDS = 8.0
 
 ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
 ENDED |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
-_FAILED_LAUNCH = re.compile(r"requeued.held|MaxRequeue")
+_REQUEUED_AND_HELD = re.compile(r"requeued.*held|MaxRequeue")
 # A site file that asks for too much. These are refused at once; any other endless wait takes a minute.
 _ASKS_TOO_MUCH = re.compile(
     r"Partition(TimeLimit|Config)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
@@ -137,7 +137,7 @@ def campaign_jobs(root: Path, seconds: float = 120) -> list[QueuedJob]:
     for number, state, node, reason, role in re.findall(ours, listing, re.MULTILINE):
         # SLURM also holds a job that it requeues while suspended. Its log shows that it had started.
         held_again = reason.startswith("JobHeld") and present(log_path(root, role, number))
-        stranded = state == "PENDING" and (held_again or _FAILED_LAUNCH.search(reason))
+        stranded = state == "PENDING" and (held_again or _REQUEUED_AND_HELD.search(reason))
         over = stranded or state in ENDED or state == "COMPLETING"
         jobs.append(QueuedJob(number, role, state, reason, node, live=not over))
     return jobs

@@ -122,7 +122,7 @@ class Roster:
             self._exclude(job.node)
             return True
         if job.state == "PENDING":
-            self._failure = f"worker jobs fail to launch (job {job.id}: {job.reason})"
+            self._failure = f"worker jobs are requeued and held (job {job.id}: {job.reason})"
             return True
         if job.state in _BLAMELESS or not job.node:  # SLURM lists some refused submissions as FAILED
             return False
