@@ -4,6 +4,7 @@ from pathlib import Path
 
 from farm.campaign.template import default_of, nested_model, toml_value
 from farm.engine.site import Site
+from farm.imaging.mocks.targets import ImageTarget, Target
 from farm.imaging.settings import HostFitSettings
 from farm.kinds import BUILT_IN, job_class
 from farm.relation.settings import FitSettings
@@ -39,6 +40,10 @@ def rows(model, prefix="", defaults=None):
         if inner:
             entry = {"list": "N.", "dict": "NAME."}.get(getattr(field.annotation, "__name__", ""), "")
             yield from rows(inner, f"{prefix}{name}.{entry}")
+        if inner is Target:  # or else a target has an image
+            keys = ImageTarget.model_fields.keys() - Target.model_fields.keys()
+            own = zip(ImageTarget.model_fields, rows(ImageTarget, f"{prefix}{name}.N."), strict=True)
+            yield from (row.replace("| required |", "|  |") for key, row in own if key in keys)
 
 
 def settings_page():

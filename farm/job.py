@@ -135,6 +135,16 @@ class Cells:
         return np.random.default_rng(int(self.seeds[cell]))
 
 
+def encoded(text: str, axis: Axis) -> np.ndarray:
+    """Text for a "uint8" variable with that extra axis, cut to its length. Cubes hold only numbers."""
+    return np.frombuffer(text.encode(errors="replace")[: len(axis)].ljust(len(axis), b"\0"), np.uint8)
+
+
+def decoded(texts: np.ndarray) -> list[str]:
+    """Rows of `encoded` bytes as text."""
+    return [row.tobytes().rstrip(b"\0").decode(errors="ignore") for row in texts]
+
+
 def described(dims: str | Sequence[str], values: ArrayLike, units: str, long_name: str) -> tuple[Any, ...]:
     """A variable or coordinate of an xarray Dataset, with the labels that every one has to have."""
     return dims, np.asarray(values), {"units": units, "long_name": long_name}

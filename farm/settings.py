@@ -5,7 +5,7 @@ import hashlib
 import tomllib
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
@@ -28,6 +28,7 @@ from farm.errors import InputError
 
 MAX_AXIS_LENGTH = 10**7
 COORDINATE_DIGITS = 12
+_LARGE_FILE_BYTES = 2**25
 
 
 class Settings(BaseModel):
@@ -143,14 +144,22 @@ def checksum(path: Path) -> str:
     if not path.exists():
         raise InputError(f"{path} does not exist")
     if path.is_file():
-        with path.open("rb") as file:
-            return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
+        stat = path.stat()
+        # Many targets share one mosaic. A small file may be rewritten within a tick of the clock.
+        digested = _file_checksum if stat.st_size > _LARGE_FILE_BYTES else _file_checksum.__wrapped__
+        return digested(path, stat.st_size, stat.st_ctime_ns)
     digest = hashlib.sha256()
     for member in sorted(path.rglob("*")):
         inner = member.relative_to(path)
         if member.is_file() and not any(part[0] in "._" for part in inner.parts):
             digest.update(f"{inner.as_posix()}={checksum(member)}\n".encode())
     return "sha256:" + digest.hexdigest()
+
+
+@cache
+def _file_checksum(path: Path, *_state: int) -> str:
+    with path.open("rb") as file:
+        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _dump_path(path: Path, info: SerializationInfo) -> str:

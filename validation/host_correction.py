@@ -71,8 +71,8 @@ def mismatch(args, reference_data):
         for role, where in (("sky", "corner"), ("star", "centre"))
     }
     targets = [UNDER_22, UNDER_19_5]
-    store = run(args, "host_mismatch", 1, 300, targets, psf=psf)
-    cube = Store.open(run(args, "host_mismatch_fresh", 2, 200, targets, psf=psf)).dataset()
+    store = run(args, "host_mismatch", 1, 300, targets, psf=psf, preset="berger")
+    cube = Store.open(run(args, "host_mismatch_fresh", 2, 200, targets, psf=psf, preset="berger")).dataset()
     bias, health = [], []
     for label in cube["target"].values.tolist():
         fresh = cube.sel(target=label).load()

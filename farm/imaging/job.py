@@ -1,4 +1,4 @@
-"""The `host-bias` campaign: mock hosts, each fitted with and without its quasar (Berger et al.)."""
+"""The `host-bias` campaign: mock hosts under quasars, simulated (Berger et al.) or planted in real images."""
 
 from __future__ import annotations
 
@@ -8,10 +8,19 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from farm.errors import InputError
 from farm.imaging.mocks.apertures import photometry
-from farm.imaging.mocks.cube import LEVELS, cube_variables, fit_values
+from farm.imaging.mocks.cube import (
+    IMAGE_VARIABLES,
+    IMAGES,
+    cube_variables,
+    fit_values,
+    image_values,
+    mock_values,
+)
 from farm.imaging.mocks.observatory import Draw, Observatory, prepare_target, target_details
 from farm.imaging.mocks.settings import HostBiasSettings
+from farm.imaging.mocks.targets import ImageTarget, Target
 from farm.imaging.scene import FitOptions, Scene, SceneFit
 from farm.job import Arrays, Axis, Cells, Cube, Job, Results
 from farm.settings import fingerprint
@@ -21,6 +30,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from farm.figures import Part
+    from farm.imaging.mocks.planting import Field
+
+#: Reading a mosaic, finding its stars and fitting its quasar.
+_IMAGE_SECONDS = 3.0
 
 
 class HostBiasJob(Job[HostBiasSettings]):
@@ -44,21 +57,27 @@ class HostBiasJob(Job[HostBiasSettings]):
     axis_settings = ("galaxies", "targets", "psf", "source", "filters")
     reduction_settings = ("method", "truth", "min_galaxies")
 
+    # Only the latest of each is kept, since cells come target by target and each holds megabytes.
     _observatory: Observatory | None = None
+    _field: tuple[str, Field | str] | None = None
 
     def cubes(self) -> Sequence[Cube]:
         settings = self.settings
-        labels = [target.label for target in settings.targets]
-        axes = (
-            Axis("target", labels, long_name="quasar and filter", details=self._details),
-            Axis("galaxy", np.arange(settings.galaxies), long_name="mock galaxy"),
-        )
-        seconds = (
-            60
-            if settings.sampler == "paper"
-            else 0.15 * settings.min_ess / 400 + 0.2 * (not settings.trusts_the_scene)
-        )
-        return [Cube(axes, cube_variables(settings), seconds * (2 if settings.sersic_index == "free" else 1))]
+        details = dict(zip((target.label for target in settings.targets), self._details, strict=True))
+        imaged = [target.label for target in settings.image_targets]
+
+        def targets(labels: list[str]) -> Axis:
+            # An image that was mended or replaced is measured again.
+            own = [details[label] for label in labels]
+            return Axis("target", labels, "1", "quasar and filter", own, renewable=bool(imaged))
+
+        axes = targets(list(details)), Axis("galaxy", np.arange(settings.galaxies), long_name="mock galaxy")
+        seconds = 0.15 * settings.min_ess / 400 + 0.2 * (not settings.trusts_the_scene)
+        seconds = (60 if settings.sampler == "paper" else seconds) * (1 + (settings.sersic_index == "free"))
+        mocks = Cube(axes, cube_variables(settings), seconds, together=int(bool(imaged)))
+        if not imaged:
+            return [mocks]
+        return [mocks, Cube((targets(imaged),), IMAGE_VARIABLES, _IMAGE_SECONDS, IMAGES)]
 
     @cached_property
     def _details(self) -> list[dict[str, Any]]:
@@ -72,31 +91,46 @@ class HostBiasJob(Job[HostBiasSettings]):
         return prepared
 
     def compute(self, cells: Cells) -> Mapping[str, np.ndarray]:
-        rows = []
+        variables = IMAGE_VARIABLES if cells.cube == IMAGES else cube_variables(self.settings)
+        values = {variable.name: variable.pending((len(cells),)) for variable in variables}
         for cell in range(len(cells)):
+            row = self._row(cells, cell)
+            for name in row.keys() & values.keys():
+                values[name][cell] = row[name]
+        return values
+
+    def _row(self, cells: Cells, cell: int) -> dict[str, Any]:
+        """What is known of one cell. An image that cannot be used has no mocks, and fails none."""
+        target = self.settings.target(str(cells.coords["target"][cell]))
+        if isinstance(target, Target):
             draw, truth, observed = self.simulate(cells, cell)
-            scale = self.observatory(str(cells.coords["target"][cell])).kpc_per_pixel
+            scale = self.observatory(target.label).kpc_per_pixel
             r_half_kpc, mag_aperture = photometry(draw.mock.alone.image, draw.mock.position, scale)
-            rows.append(
-                draw.inputs
-                | fit_values("truth", truth)
-                | fit_values("observed", observed)
-                | {
-                    "mag_observed_quantiles": np.quantile(observed.samples["host_mag"], LEVELS),
-                    "delta_chi2": observed.hostless.chi2 - observed.chi2,
-                    "r_half_kpc": r_half_kpc,
-                    "mag_aperture": mag_aperture,
-                }
-            )
-        return {
-            variable.name: np.array([row[variable.name] for row in rows], variable.dtype)
-            for variable in cube_variables(self.settings)
-        }
+            apertures = {"r_half_kpc": r_half_kpc, "mag_aperture": mag_aperture}
+            return draw.inputs | fit_values("truth", truth) | mock_values(observed) | apertures
+        field = self.field(target)
+        if cells.cube == IMAGES:
+            return image_values(field if isinstance(field, str) else field.fit)
+        if isinstance(field, str):
+            return {}
+        planted, measured = field.trial(int(cells.coords["galaxy"][cell]), cells.rng(cell))
+        return planted.inputs | mock_values(measured.fit) | {"detected": measured.detected}
+
+    def field(self, target: ImageTarget) -> Field | str:
+        """The real image's fit, ready for planting; or why it has none."""
+        from farm.imaging.mocks.planting import Field
+
+        if self._field is None or self._field[0] != target.label:
+            self._field = None
+            try:
+                self._field = target.label, Field(self.settings, target, self.prepared)
+            except InputError as error:
+                self._field = target.label, str(error)
+        return self._field[1]
 
     def observatory(self, label: str) -> Observatory:
-        """Only the latest is kept, since cells come target by target and each holds megabytes."""
         if self._observatory is None or self._observatory.target.label != label:
-            target = next(target for target in self.settings.targets if target.label == label)
+            target = next(target for target in self.settings.typed_targets if target.label == label)
             self._observatory = Observatory(self.settings, target, self.prepared)
         return self._observatory
 
@@ -121,7 +155,7 @@ class HostBiasJob(Job[HostBiasSettings]):
     def reduce(self, results: Results) -> Mapping[str, xr.Dataset]:
         from farm.imaging.correct.reduction import reduce_magnitudes
 
-        magnitudes = reduce_magnitudes(self.settings, results.dataset())
+        magnitudes = reduce_magnitudes(self.settings, results)
         if self.settings.source.particles:
             magnitudes.attrs["ism_dust"] = "on" if self.prepared["ism_dust"][0] else "off"
         return {"magnitudes": magnitudes}
@@ -137,6 +171,15 @@ class HostBiasJob(Job[HostBiasSettings]):
         return report_parts(self, results)
 
     def draw(self, cell: Cells, figure: Figure) -> None:
-        from farm.imaging.mocks.panels import draw_panels
+        from farm.imaging.mocks.panels import draw_panels, draw_planted
+        from farm.imaging.observed.figures import draw_images
 
-        draw_panels(figure, str(cell.coords["target"][0]), *self.simulate(cell))
+        target = self.settings.target(str(cell.coords["target"][0]))
+        if isinstance(target, Target):
+            draw_panels(figure, target.label, *self.simulate(cell))
+        elif isinstance(field := self.field(target), str):
+            figure.suptitle(f"{target.label} has no usable image", parse_math=False)
+        elif cell.cube == IMAGES:
+            draw_images(figure.subplots(1, 4), field.fit)
+        else:
+            draw_planted(figure, target.label, *field.trial(int(cell.coords["galaxy"][0]), cell.rng(0)))

@@ -11,11 +11,15 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from farm.errors import InputError
 from farm.figures import Plot, Table, styled_figure
 from farm.imaging.correct.calibrator import Calibration
-from farm.imaging.correct.reduction import read_corrections, summary_rows
+from farm.imaging.correct.planted import PlantedCalibration
+from farm.imaging.correct.reduction import calibrations, read_corrections, summary_rows
 from farm.imaging.correct.result import CATEGORIES, Correction
-from farm.imaging.mocks.settings import HostBiasSettings, Target
+from farm.imaging.mocks.settings import HostBiasSettings
+from farm.imaging.mocks.targets import ImageTarget
+from farm.imaging.observed.figures import fit_figure
 from farm.imaging.scene import FIT_FLAGS, has_flag
 from farm.job import DONE, Job, Results
 
@@ -36,6 +40,15 @@ def report_parts(job: Job[HostBiasSettings], store: Results) -> Iterator[Plot | 
         f"measured − corrected, and a host is fainter than its limit. {categories}.",
         summary_rows(magnitudes),
     )
+    mocks = list(calibrations(settings, store, [result.target for result in results[:MAX_DRAWN]]))
+    planted = [each for each in mocks if isinstance(each, PlantedCalibration) and not each.real.message]
+    yield from _real_fits(settings, planted)
+    caption = (
+        "How often such a host would be found in that image: planted galaxies (ticks; detected ones above), "
+        "and the curve through them. The measurement or its limit is dashed."
+    )
+    planted = [each for each in planted if not each.shortage()]
+    yield from _pages("detections", caption, planted, _draw_detections, "true magnitude", "share detected")
     corrected = [result for result in results if result.posterior][:MAX_DRAWN]
     if len(corrected) > 1:
         caption = (
@@ -50,11 +63,10 @@ def report_parts(job: Job[HostBiasSettings], store: Results) -> Iterator[Plot | 
     )
     yield from _pages("posteriors", caption, corrected, _draw_posterior, "true magnitude", "probability")
 
-    targets = {target.label: target for target in settings.targets}
-    mocks = [Calibration.from_cube(settings, targets[result.target], cube) for result in results[:MAX_DRAWN]]
     caption = (
         "Each mock's magnitude fitted with the quasar, less its true one. The blue line and band are the "
-        "smooth median and scatter, the measurement is dashed, and triangles lie beyond the frame."
+        "smooth median and scatter, the measurement is dashed, and triangles lie beyond the frame. Planted "
+        "galaxies are shown, with their errors, if they were detected."
     )
     mocks = [each for each in mocks if len(each.truth)]
     yield from _pages("residuals", caption, mocks, _draw_residuals, "true magnitude", "observed − true")
@@ -63,12 +75,39 @@ def report_parts(job: Job[HostBiasSettings], store: Results) -> Iterator[Plot | 
             "What the PSF star's own noise does to the host's magnitude: median and 68% range of the mocks."
         )
         yield Plot("psf_star", caption, figure)
-    yield from _example(job, store, cube, targets)
+    yield from _example(job, store, cube, mocks)
     yield Table(
         "Finished mocks whose fit with the quasar is flagged. A posterior that lies against a limit of the "
         "prior is usual for hosts too faint to detect. Flagged mocks stay in the correction.",
         [_flag_counts(result.target, cube) for result in results],
     )
+
+
+def _real_fits(settings: HostBiasSettings, planted: Sequence[PlantedCalibration]) -> Iterator[Plot | Table]:
+    """Each image's fit and its stars. A store keeps no pixels, so the images are read and fitted again."""
+    absent = []
+    for number, mocks in enumerate(planted, 1):
+        assert isinstance(mocks.target, ImageTarget)
+        try:
+            fit = mocks.target.fit(settings)
+        except InputError as error:
+            absent.append({"target": mocks.target.label, "reason": str(error)})
+            continue
+        if abs((fit.host_mag_limit or fit["host_mag"][1]) - mocks.measured.mag) > mocks.measured.error / 2:
+            absent.append({"target": mocks.target.label, "reason": "its files now give another result"})
+            continue
+        caption = f"{mocks.target.label}. {fit.answer()} PSF error: {fit.psf_error_text()}."
+        yield Plot(f"fit_{number}", caption, fit_figure(fit))
+    if absent:
+        yield Table("Images whose fit cannot be drawn.", absent)
+
+
+def _draw_detections(axes: Axes, mocks: PlantedCalibration) -> None:
+    axes.axvline(mocks.measured.mag, color=_GREY, ls="--", lw=1)
+    axes.plot(mocks.truth, np.where(mocks.detected, 1.05, -0.05), "|", color="0.2", ms=4, mew=0.5)
+    axes.plot(mocks.grid, mocks.p_detect, color=_BLUE, lw=1.2)
+    axes.set_ylim(-0.12, 1.12)
+    axes.set_title(_shortened(mocks.target.label), parse_math=False)
 
 
 def _pages(
@@ -115,19 +154,22 @@ def _draw_posterior(axes: Axes, result: Correction) -> None:
 
 
 def _draw_residuals(axes: Axes, mocks: Calibration) -> None:
-    truth, error = mocks.truth[:MAX_POINTS], (mocks.observed - mocks.truth)[:MAX_POINTS]
-    low, high = np.quantile(error, [0.01, 0.99])
+    shown = np.flatnonzero(mocks.detected) if isinstance(mocks, PlantedCalibration) else slice(MAX_POINTS)
+    truth, error = mocks.truth[shown], (mocks.observed - mocks.truth)[shown]
+    low, high = np.quantile(error if len(error) else 0, [0.01, 0.99])
     margin = 0.15 * (high - low) + 0.01
     low, high = min(low, 0) - margin, max(high, 0) + margin
     axes.axhline(0, color=_GREY, lw=0.6)
-    axes.axvline(mocks.target.host_mag, color=_GREY, ls="--", lw=1)
+    axes.axvline(mocks.measured.mag, color=_GREY, ls="--", lw=1)
     axes.plot(truth, error, ".", color="0.2", ms=2.5, mew=0)
     for beyond, edge, marker in ((error < low, low, "v"), (error > high, high, "^")):
         if beyond.any():
             axes.scatter(
                 truth[beyond], np.full(beyond.sum(), edge), 9, "0.2", marker=marker, lw=0, clip_on=False
             )
-    if not mocks.shortage():
+    if isinstance(mocks, PlantedCalibration):
+        axes.errorbar(truth, error, mocks.errors[shown], fmt="none", ecolor=_BLUE, elinewidth=0.4, zorder=1)
+    elif not mocks.shortage():
         response = mocks.response
         bias = response.median - response.grid
         axes.fill_between(
@@ -169,7 +211,7 @@ def offsets_figure(results: Sequence[Correction]) -> Figure:
 def star_figure(settings: HostBiasSettings, cube: xr.Dataset) -> Figure | None:
     """Residual against the star's magnitude, for the first targets that differ in little else, if any."""
     alike = defaultdict(list)
-    for target in settings.targets:
+    for target in settings.typed_targets:
         alike[target.filter, target.exposure_s, target.quasar_mag, target.host_mag].append(target)
     for group in alike.values():
         if len({mag for target in group for mag in settings.star_mags(target)}) < 2:
@@ -195,23 +237,23 @@ def star_figure(settings: HostBiasSettings, cube: xr.Dataset) -> Figure | None:
 
 
 def _example(
-    job: Job[HostBiasSettings], store: Results, cube: xr.Dataset, targets: dict[str, Target]
+    job: Job[HostBiasSettings], store: Results, cube: xr.Dataset, calibrated: Sequence[Calibration]
 ) -> Iterator[Plot]:
     """The finished mock that is most like the measured host, of the first target that has one."""
     source = job.settings.source
     if not all(path.exists() for path in source.files()):  # a store away from its stamps cannot draw them
         return
-    for place, label in enumerate(cube["target"].values.tolist()):
-        distance = np.abs(cube["mag_input"][place].values - targets[label].host_mag)
+    for place, mocks in enumerate(calibrated):
+        distance = np.abs(cube["mag_input"][place].values - mocks.measured.mag)
         if np.isfinite(distance).any():
-            with styled_figure(7.1, 3.9) as figure:
+            with styled_figure(7.1, 2.3 if isinstance(mocks, PlantedCalibration) else 3.9) as figure:
                 job.draw(store.cells({"target": place, "galaxy": np.nanargmin(distance)}), figure)
-            yield Plot("mock", "The middle of one mock, fitted without and with its quasar.", figure)
+            yield Plot("mock", "The middle of one mock, and its fit.", figure)
             return
 
 
 def _flag_counts(label: str, cube: xr.Dataset) -> dict[str, Any]:
     cells = cube.sel(target=label)
-    flags = cells["flags"].values[cells["status"].values == DONE]
+    flags = cells["flags"].values[(cells["status"].values == DONE) & np.isfinite(cells["mag_input"].values)]
     counts = {flag.replace("_", " "): np.count_nonzero(has_flag(flags, flag)) for flag in FIT_FLAGS}
     return {"target": label, "mocks": len(flags), **counts}

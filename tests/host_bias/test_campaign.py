@@ -17,7 +17,7 @@ from tests.command import farm_command, farm_json, refusal
 from tests.host_bias.toys import gaussian_psf, job, write_psf, write_stamps
 
 LABEL, ODD_NAME = "J2236+0032 F356W", r"=$\bad$ <b>"
-SMALL = {"field_kpc": 12, "min_ess": 100}
+SMALL = {"field_kpc": 12, "min_ess": 100, "preset": "berger"}
 
 
 def run(description, out):
@@ -45,7 +45,7 @@ def store(tmp_path_factory):
 
 
 def test_the_contract(psf, tmp_path):
-    check_job(job(galaxies=3, psf=psf, **SMALL), tmp_path)
+    check_job(job(galaxies=3, psf=psf, **SMALL | {"preset": None}), tmp_path)
 
 
 def test_the_cube_recovers_its_inputs(store):

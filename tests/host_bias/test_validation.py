@@ -5,6 +5,7 @@ from argparse import Namespace
 import pytest
 
 from validation.host_correction import coverage, mismatch
+from validation.host_images import study
 from validation.host_psfs import star_test
 
 pytestmark = pytest.mark.validate
@@ -21,6 +22,14 @@ def test_the_default_method_covers_fresh_mocks(args):
     for row in rows:
         assert row["given a number"] > 900
         assert 0.63 <= row["in 68%"] <= 0.73, row
+        assert 0.93 <= row["in 95%"] <= 0.97, row
+
+
+def test_corrected_errors_hold_on_real_stars(args, reference_data):
+    scores, each, masses = study(args, reference_data)
+    assert 0.7 <= scores[-1]["error / quoted, corrected"] <= 1.4
+    assert all(row["category"] for row in each)
+    assert not any("not_corrected" in mass.flags for mass in masses)
 
 
 def test_the_correction_removes_a_mismatched_psfs_bias(args, reference_data):

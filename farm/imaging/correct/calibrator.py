@@ -5,16 +5,20 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from farm.imaging.correct.paper_method import MAX_RESIDUAL_MAG, paper_density
+from farm.imaging.correct.psf_errors import MIN_PSF_ERRORS, PsfErrors
 from farm.imaging.correct.result import Correction
 from farm.imaging.correct.scatter_model import Response, fit_response
-from farm.imaging.mocks.settings import HostBiasSettings, Target
+from farm.imaging.mocks.settings import HostBiasSettings
+from farm.imaging.mocks.targets import AnyTarget, Target
+from farm.imaging.scene import UNCONVERGED, has_flag
 from farm.job import DONE
 from farm.magnitude_posterior import OPEN_EDGE, MagnitudePosterior
+from farm.text import counted
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -25,28 +29,62 @@ GRID_STEP_MAG = 0.005
 LIMIT_LEVEL = 0.16
 #: Category B begins at an offset of this many errors.
 BIASED_ERRORS = 0.75
+#: It also begins where the corrected interval reaches this many errors from the measurement.
+UNDERSTATED_ERRORS = 2.0
+#: With these shares of unconverged mocks, a measurement is not confirmed, and then gets no number.
+DOUBTFUL_UNCONVERGED, MOST_UNCONVERGED = 0.05, 0.2
 #: True magnitudes that span less constrain no trend.
 MIN_SPAN_MAG = 0.5
 #: The share of fitted truths left off either end of the grid, where they are lone outliers.
 _STRAGGLERS = 0.003
 
 
+class Measured(NamedTuple):
+    """A host's AB magnitude and its error, or what it is fainter than."""
+
+    mag: float
+    error: float
+    is_limit: bool
+
+
+class Likelihood(NamedTuple):
+    """Of a measurement along a grid of true magnitudes, and the scatter of the mocks that are like it."""
+
+    grid: np.ndarray
+    density: np.ndarray
+    scatter: float
+
+
 @dataclass(frozen=True)
 class Calibration:
-    """One target's finished mocks, which can correct any measurement made like theirs."""
+    """One target's finished mocks, which can correct any measurement made like theirs.
+
+    Attributes:
+        settings: The campaign's.
+        target: Whose mocks they are.
+        truth: Each mock's true magnitude.
+        observed: Its magnitude as fitted under the quasar.
+        quantiles: Of each mock's posterior, for the paper's method.
+        unfinished: How many mocks are pending or have failed.
+        unconverged: Which have a fit that did not converge.
+        psf_errors: Which share a PSF's error, if the star's PSF is not the quasar's.
+    """
 
     settings: HostBiasSettings
-    target: Target
+    target: AnyTarget
     truth: np.ndarray
     observed: np.ndarray
-    #: Of each mock's posterior, for the paper's method.
     quantiles: np.ndarray
-    #: Mocks that are pending or failed.
     unfinished: int = 0
+    unconverged: np.ndarray | None = None
+    psf_errors: PsfErrors | None = None
 
     @classmethod
     def from_cube(cls, settings: HostBiasSettings, target: Target, cube: xr.Dataset) -> Calibration:
-        """Flagged fits stay in: a real measurement can be one of them, and dropping them would select."""
+        """The `target`'s mocks in the `cube` of a store with these `settings`.
+
+        Flagged fits stay in: a real measurement can be one of them, and dropping them would select.
+        """
         cells = cube.sel(target=target.label)
         truth, observed = (cells[name].values.astype(float) for name in (settings.truth, "mag_observed"))
         kept = cells["status"].values == DONE
@@ -56,7 +94,24 @@ class Calibration:
             quantiles = cells["mag_observed_quantiles"].values[kept].astype(float)
         else:
             quantiles = np.empty(0)
-        return cls(settings, target, truth[kept], observed[kept], quantiles, unfinished)
+        unconverged = has_flag(cells["flags"].values | cells["flags_truth"].values, UNCONVERGED)[kept]
+        choices = np.array([cells[name].values[kept] for name in ("sky_psf", "star_psf")])
+        psf_errors = PsfErrors(choices) if np.any(choices[1] >= 0) else None
+        return cls(
+            settings, target, truth[kept], observed[kept], quantiles, unfinished, unconverged, psf_errors
+        )
+
+    @property
+    def measured(self) -> Measured:
+        """The target's own measurement."""
+        assert isinstance(self.target, Target)
+        return Measured(self.target.host_mag, self.target.error, self.target.is_limit)
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The range of input magnitudes."""
+        assert isinstance(self.target, Target)
+        return self.settings.mag_range(self.target)
 
     @cached_property
     def grid(self) -> np.ndarray:
@@ -67,10 +122,11 @@ class Calibration:
 
     @cached_property
     def response(self) -> Response:
+        """The smooth model of the observed magnitude, along `grid`."""
         return fit_response(self.truth, self.observed, self.grid)
 
     def correct(self, mag: float, error: float, is_limit: bool = False) -> Correction:
-        """The correction of one measurement, or a message saying why there is none."""
+        """The correction of `mag` ± `error`, or of a limit if `is_limit`; or why there is none."""
         target, paper = self.target, self.settings.method == "paper"
         result = Correction(
             name=target.name,
@@ -84,29 +140,72 @@ class Calibration:
         )
         if message := self.shortage() or self._beyond_the_mocks(mag):
             return replace(result, message=message)
-        scatter = self.response.scatter_at(mag)
-        if paper:
-            density = paper_density(self.truth, self.quantiles, mag, error, self.grid)
-        elif is_limit:
-            # A fainter host is never easier to detect; any dip is the mocks' own noise.
-            density = np.maximum.accumulate(self.response.fainter_than(mag))
-        else:
-            # The mocks' scatter is the measurement's noise already, so only the rest of the error is added.
-            density = self.response.density(mag, math.sqrt(max(error**2 - scatter**2, 0)))
+        if (unconverged := self._unconverged_share(mag)) > MOST_UNCONVERGED:
+            remedy = "use a brighter PSF star or a simpler model, and leave psf_error on"
+            return replace(result, message=f"{unconverged:.0%} of the mocks' fits did not converge; {remedy}")
+        grid, density, scatter = self._likelihood(mag, error, is_limit)
         if not density.max() > 0:
             return replace(result, message=f"no mock came out near {mag:g}; run more galaxies")
         if density[0] > OPEN_EDGE * density.max():
-            reason = f"the posterior runs off the bright end of the mocks, {self.grid[0]:.2f}"
-            return replace(
-                result, message=f"{reason}; {self._rerun(min(mag, self.grid[0]) - max(2, 4 * error))}"
-            )
-        posterior = MagnitudePosterior(self.grid, density)
+            reason = f"the posterior runs off the bright end of the mocks, {grid[0]:.2f}"
+            return replace(result, message=f"{reason}; {self._rerun(min(mag, grid[0]) - max(2, 4 * error))}")
+        posterior = MagnitudePosterior(grid, density)
         result = replace(result, posterior=posterior, scatter=scatter)
         if posterior.is_limit:
-            first = self.grid[np.argmax(density >= LIMIT_LEVEL * density.max())]
+            first = grid[np.argmax(density >= LIMIT_LEVEL * density.max())]
             return replace(result, category="D", limit=float(result.corrected[0] if paper else first))
+        if is_limit:
+            return replace(result, category="C")
+        farthest = np.abs(np.subtract(result.corrected, mag)).max()
         biased = abs(result.offset) > BIASED_ERRORS * max(error, scatter)
-        return replace(result, category="C" if is_limit else "B" if biased else "A")
+        grounds = {
+            "it is biased": biased,
+            "its error is too small": not biased and farthest > UNDERSTATED_ERRORS * (error or np.inf),
+            f"{unconverged:.0%} of the mocks' fits did not converge": unconverged > DOUBTFUL_UNCONVERGED,
+        }
+        doubts = [doubt for doubt, holds in grounds.items() if holds] + self._doubts(mag)
+        return replace(result, category="B" if doubts else "A", doubt="; ".join(doubts))
+
+    def _likelihood(self, mag: float, error: float, is_limit: bool) -> Likelihood:
+        response = self.response
+        scatter = response.scatter_at(mag)
+        if self.settings.method == "paper":
+            return Likelihood(
+                self.grid, paper_density(self.truth, self.quantiles, mag, error, self.grid), scatter
+            )
+        unseen = self._unseen_variances(mag)
+        if is_limit:
+            chance = np.mean([response.fainter_than(mag, blur) for blur in np.sqrt(unseen)], axis=0)
+            # A fainter host is never easier to detect; any dip is the mocks' own noise.
+            return Likelihood(self.grid, np.maximum.accumulate(chance), scatter)
+        # The mocks' scatter is the measurement's noise already, so only the rest of the error is added.
+        blurs, counts = np.unique(np.sqrt(np.maximum(error**2 - scatter**2, unseen)), return_counts=True)
+        return Likelihood(self.grid, counts @ [response.density(mag, blur) for blur in blurs], scatter)
+
+    def _unseen_variances(self, mag: float) -> np.ndarray:
+        """What the mocks' few PSF errors leave out, for a host that comes out at `mag`."""
+        if self.psf_errors is None:
+            return np.zeros(1)
+        response = self.response
+        median, scatter = (
+            np.interp(self.truth, self.grid, each) for each in (response.median, response.scatter)
+        )
+        scaled = np.clip((self.observed - median) / np.maximum(scatter, GRID_STEP_MAG), -4, 4)
+        weights = np.exp(-0.5 * (median - mag) ** 2)
+        return self.psf_errors.unseen_variances(scaled, weights) * response.scatter_at(mag) ** 2
+
+    def _unconverged_share(self, mag: float) -> float:
+        """Among all the mocks, or among the third that came out nearest, whichever is more."""
+        if self.unconverged is None:
+            return 0.0
+        nearest = np.argsort(np.abs(self.observed - mag))[: max(len(self.observed) // 3, 20)]
+        return float(max(self.unconverged.mean(), self.unconverged[nearest].mean()))
+
+    def _doubts(self, mag: float) -> list[str]:
+        """Why these mocks could not confirm a measurement, however well they agreed with it."""
+        if self.psf_errors and self.psf_errors.count < MIN_PSF_ERRORS:
+            return [f"the mocks hold only {counted(self.psf_errors.count, 'PSF error')}"]
+        return []
 
     def shortage(self) -> str:
         """Why these mocks can correct nothing at all, if that is so."""
@@ -116,13 +215,13 @@ class Calibration:
             if self.unfinished and found + self.unfinished >= needed:
                 remedy = "finish it with `farm resume --retry-failed`"
             return f"only {found} of the {needed} galaxies needed; {remedy}"
-        low, high = self.settings.mag_range(self.target)
+        low, high = self.span
         if min(high - low, self.grid.size * GRID_STEP_MAG) < MIN_SPAN_MAG:
             return f"the mocks span under {MIN_SPAN_MAG:g} mag; {self._rerun(low - 2, high + 2.5)}"
         return ""
 
     def _beyond_the_mocks(self, mag: float) -> str:
-        low, high = self.settings.mag_range(self.target)
+        low, high = self.span
         brightest, faintest = self.observed.min(), self.observed.max()
         if brightest <= mag <= faintest:
             return ""
@@ -134,5 +233,5 @@ class Calibration:
         return f"{reason}; {self._rerun(mag + 2.5)}"
 
     def _rerun(self, *mags: float) -> str:
-        wanted = (*self.settings.mag_range(self.target), *mags)
+        wanted = (*self.span, *mags)
         return f"run this target into a new store with mag_range = [{min(wanted):.1f}, {max(wanted):.1f}]"

@@ -13,7 +13,7 @@ from farm.text import interval
 #: Berger et al. §4.2.
 CATEGORIES = {
     "A": "measurement confirmed",
-    "B": "measurement biased",
+    "B": "measurement not confirmed",
     "C": "limit taken as a measurement",
     "D": "only a limit",
 }
@@ -30,6 +30,7 @@ class Correction(Result):
         galaxies: How many mocks it rests on.
         posterior: Of the true magnitude. Without one there is no number, and `message` says what to run.
         category: One of `CATEGORIES`. In D only `limit` may be quoted: the host is fainter than that.
+        doubt: In category B, why the measurement is not confirmed.
         scatter: Of the mocks that come out at the measured magnitude, mag.
     """
 
@@ -43,6 +44,7 @@ class Correction(Result):
     galaxies: int
     posterior: MagnitudePosterior | None = field(default=None, repr=False)
     category: str = ""
+    doubt: str = ""
     limit: float = math.nan
     scatter: float = math.nan
     message: str = ""
@@ -80,13 +82,18 @@ class Correction(Result):
         return f"The host of {self.target} has a corrected magnitude of {interval(self.corrected)}."
 
     def details(self) -> Iterator[tuple[str, str]]:
+        if math.isnan(self.measured):
+            return
         if self.is_limit:
-            yield "measured", f"fainter than {self.measured:g}"
+            yield "measured", f"fainter than {self.measured:.5g}"
         else:
-            yield "measured", f"{self.measured:g} ± {self.measured_err:g}"
+            yield "measured", f"{self.measured:.5g} ± {self.measured_err:.3g}"
         if self.posterior is None:
             return
         if self.category != "D":
             yield "offset", f"{self.offset:+.2f}"
         yield "category", f"{self.category} ({CATEGORIES[self.category]})"
-        yield "mocks", f"{self.galaxies}, which scatter by {self.scatter:.2g} mag; {self.method} method"
+        if self.doubt:
+            yield "because", self.doubt
+        scatter = "" if math.isnan(self.scatter) else f", which scatter by {self.scatter:.2g} mag"
+        yield "mocks", f"{self.galaxies}{scatter}; {self.method} method"

@@ -21,6 +21,8 @@ MIN_WIDTH_MAG = 0.002
 #: The distribution of ε pools about this many mocks of similar truth, and is held as quantiles.
 POOLED_MOCKS, KERNELS = 100, 96
 _MIN_POOLING_MAG = 0.15
+#: A hundred mocks may well hold none of the rare failures. So many wider kernels allow for them.
+_RARE_KERNELS, _RARE_WIDTH = 2, 4.0
 #: Of the variance that kernels add, this much over the number of pooled mocks is kept, since the shape is
 #: itself uncertain. It makes 68% intervals cover 68% on toy models, from 60 mocks up.
 _ESTIMATION_VARIANCE = 7
@@ -47,9 +49,9 @@ class Response:
         exponent = np.minimum(0.5 * precision * (observed - self.centres) ** 2, 600)  # underflow is slow
         return np.mean(np.exp(-exponent) * np.sqrt(precision), axis=1) / np.sqrt(2 * np.pi)
 
-    def fainter_than(self, limit: float) -> np.ndarray:
-        """P(observed > limit | truth) along the grid."""
-        return np.mean(ndtr((self.centres - limit) / self.widths), axis=1)
+    def fainter_than(self, limit: float, blur: float) -> np.ndarray:
+        """P(observed > limit | truth) along the grid, with a further Gaussian error of `blur`."""
+        return np.mean(ndtr((self.centres - limit) / np.hypot(self.widths, blur)), axis=1)
 
     def scatter_at(self, observed: float) -> float:
         """The scatter of those mocks that typically come out at `observed`."""
@@ -74,11 +76,13 @@ def fit_response(truth: np.ndarray, observed: np.ndarray, grid: np.ndarray) -> R
     # Kernels are wider in the tails, so that single outliers do not become peaks.
     kernel = bandwidth * np.hypot(spread, (shape - middle) / 3)
     shrink = np.sqrt(np.minimum((1 + _ESTIMATION_VARIANCE / mocks) / (1 + bandwidth**2), 1))
+    centres = np.hstack([middle + shrink * (shape - middle), *[middle] * _RARE_KERNELS])
+    kernels = np.hstack([shrink * kernel, *[_RARE_WIDTH * spread] * _RARE_KERNELS])
     width = np.exp(on_grid @ log_width)[:, None]
     return Response(
         grid,
-        (grid + on_grid @ bias)[:, None] + width * (middle + shrink * (shape - middle)),
-        np.maximum(width * shrink * kernel, MIN_WIDTH_MAG),
+        (grid + on_grid @ bias)[:, None] + width * centres,
+        np.maximum(width * kernels, MIN_WIDTH_MAG),
         (width * spread)[:, 0],
     )
 
@@ -129,4 +133,7 @@ def _local_quantiles(distance: np.ndarray, residuals: np.ndarray) -> tuple[np.nd
     weights = np.exp(-0.5 * (distance[order] / reach) ** 2)
     weights /= weights.sum()
     levels = (np.arange(KERNELS) + 0.5) / KERNELS
-    return np.interp(levels, np.cumsum(weights) - weights / 2, residuals[order]), 1 / np.sum(weights**2)
+    mocks = 1 / np.sum(weights**2)
+    # A new mock falls below the i-th of n with a chance of i / (n + 1), which is more than its own share.
+    below = ((np.cumsum(weights) - weights / 2) * mocks + 0.5) / (mocks + 1)
+    return np.interp(levels, below, residuals[order]), mocks

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from farm.errors import InputError
 from farm.imaging.correct.calibrator import Calibration
-from farm.imaging.correct.reduction import read_corrections
+from farm.imaging.correct.reduction import calibrations, read_corrections
 from farm.imaging.correct.result import Correction
-from farm.imaging.mocks.settings import HostBiasSettings, Target
+from farm.imaging.mocks.settings import HostBiasSettings
 from farm.inference.provenance import Provenance
 from farm.inputs.tables.photometry import LIMIT_ERROR_MAG
 from farm.magnitude_posterior import find_target
@@ -49,8 +49,8 @@ def correct(
     store = _opened(store)
     mocks = calibration(store, target, method=method, truth=truth)
     if mag is None:
-        mag, is_limit = mocks.target.host_mag, is_limit or mocks.target.is_limit
-        err = mocks.target.error if err is None else err
+        mag, is_limit = mocks.measured.mag, is_limit or mocks.measured.is_limit
+        err = mocks.measured.error if err is None else err
     result = mocks.correct(float(mag), LIMIT_ERROR_MAG if err is None else float(err), is_limit)
     result.require_posterior()
     return replace(result, provenance=Provenance(mocks.settings, [store.as_input("store")]))
@@ -63,17 +63,24 @@ def calibration(
     method: str | None = None,
     truth: str | None = None,
 ) -> Calibration:
-    """A target's mocks, read once. Their `correct(mag, err)` takes about a millisecond."""
+    """A target's mocks, read once. Their `correct(mag, err)` takes milliseconds.
+
+    Args:
+        store: A finished `host-bias` store, or its path.
+        target: Whose mocks to use. A store with one target needs none.
+        method: "default" or "paper"; by default the store's.
+        truth: "mag_truth" or "mag_input"; by default the store's.
+    """
     store = _opened(store)
     store.require_complete()
     changes = {key: value for key, value in (("method", method), ("truth", truth)) if value is not None}
     settings = validate(HostBiasSettings, store.settings | changes)
-    chosen: Target = settings.targets[find_target(target, [known.label for known in settings.targets])]
-    return Calibration.from_cube(settings, chosen, store.dataset())
+    labels = [known.label for known in settings.targets]
+    return next(calibrations(settings, store, [labels[find_target(target, labels)]]))
 
 
 def corrections(store: Store | Path | str) -> list[Correction]:
-    """Every target's own correction, as the store's latest reduction made it."""
+    """Every target's own correction, as the latest reduction of the `store` made it."""
     return read_corrections(_opened(store).reduction("magnitudes"))
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from farm.cosmology import Cosmology
 from farm.errors import InputError
 from farm.imaging.mocks.clumpy import clumpy_image
-from farm.imaging.mocks.settings import SourceSettings, Target, for_filter
+from farm.imaging.mocks.settings import SourceSettings, for_filter
+from farm.imaging.mocks.targets import AnyTarget
 from farm.imaging.scene import NJY_ZEROPOINT
 from farm.inputs.images import galaxy_library
 from farm.job import Arrays
@@ -33,7 +34,7 @@ def array_key(kind: str, *parts: Any) -> str:
 class GalaxySource(ABC):
     """The galaxies for one target."""
 
-    def __init__(self, settings: SourceSettings, target: Target) -> None:
+    def __init__(self, settings: SourceSettings, target: AnyTarget) -> None:
         self.settings, self.target = settings, target
 
     def prepare(self, prepared: Arrays, cosmology: Cosmology) -> None:
@@ -133,7 +134,7 @@ class ParticleSource(GalaxySource):
         return _finished(image, rng), chosen
 
 
-def galaxy_source(settings: SourceSettings, target: Target) -> GalaxySource:
+def galaxy_source(settings: SourceSettings, target: AnyTarget) -> GalaxySource:
     kind = StampSource if settings.stamps else ParticleSource if settings.particles else DiscSource
     return kind(settings, target)
 

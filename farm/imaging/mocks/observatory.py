@@ -11,11 +11,13 @@ from farm.errors import InputError
 from farm.imaging.filters import PIXEL_ARCSEC, oversampling
 from farm.imaging.mocks.camera import Camera, Exposure, Mock, flux_njy, observe, observe_star
 from farm.imaging.mocks.galaxies import array_key, galaxy_source, kpc_per_arcsec
-from farm.imaging.mocks.settings import HostBiasSettings, Target, for_filter
+from farm.imaging.mocks.ranges import input_mag
+from farm.imaging.mocks.settings import HostBiasSettings, for_filter
+from farm.imaging.mocks.targets import AnyTarget, ImageTarget, Target
 from farm.job import Arrays
+from farm.settings import fingerprint
 
 SIDE_LIMITS = (21, 1024)
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,17 @@ class Draw:
     inputs: dict[str, Any]
 
 
-def prepare_target(settings: HostBiasSettings, target: Target, prepared: Arrays) -> None:
+def prepare_target(settings: HostBiasSettings, target: AnyTarget, prepared: Arrays) -> None:
     """Add the target's share of `prepared`, leaving what others have made already."""
+    prepared[array_key("kpc", target.z)] = kpc_per_arcsec(settings.cosmology, [target.z])
+    if isinstance(target, Target):
+        _prepare_optics(settings, target, prepared)
+    galaxy_source(settings.source, target).prepare(prepared, settings.cosmology)
+
+
+def _prepare_optics(settings: HostBiasSettings, target: Target, prepared: Arrays) -> None:
     from farm.imaging.mocks.psf_bank import sky_psfs, star_psfs
 
-    prepared[array_key("kpc", target.z)] = kpc_per_arcsec(settings.cosmology, [target.z])
     side = Observatory(settings, target, prepared).side
     if not SIDE_LIMITS[0] <= side <= SIDE_LIMITS[1]:
         raise InputError(
@@ -41,7 +49,6 @@ def prepare_target(settings: HostBiasSettings, target: Target, prepared: Arrays)
         for role, build in (("star", star_psfs), ("sky", sky_psfs)):
             for number, psf in enumerate(build(settings.psf, target.filter)):
                 prepared[array_key(role, target.filter, number)] = psf
-    galaxy_source(settings.source, target).prepare(prepared, settings.cosmology)
 
 
 class Observatory:
@@ -59,9 +66,7 @@ class Observatory:
         self._cameras: dict[int, Camera] = {}
 
     def input_mag(self, galaxy: int) -> float:
-        """The golden-ratio sequence, which fills the range evenly however many galaxies there are."""
-        low, high = self.settings.mag_range(self.target)
-        return low + (high - low) * ((0.5 + galaxy * _GOLDEN) % 1)
+        return input_mag(self.settings.mag_range(self.target), galaxy)
 
     def draw(self, mag: float, rng: np.random.Generator) -> Draw:
         """A host of that magnitude. A change of PSF or star leaves the galaxy and the sky as they were."""
@@ -103,12 +108,16 @@ class Observatory:
         return sky, int(rng.choice(others)) if others else -1
 
 
-def target_details(settings: HostBiasSettings, target: Target, checksummed: dict[str, Any]) -> dict[str, Any]:
+def target_details(
+    settings: HostBiasSettings, target: AnyTarget, checksummed: dict[str, Any]
+) -> dict[str, Any]:
     """What fixes this target's cells and no others'. `checksummed` holds `psf` and `source` as JSON."""
 
     def own(table: dict[str, Any], *by_filter: str) -> dict[str, Any]:
         return table | {key: for_filter(table[key], target.filter) for key in by_filter}
 
+    if isinstance(target, ImageTarget):
+        return fingerprint(target, exclude=["sed_err"]) | {"source": own(checksummed["source"], "stamps")}
     return {
         **target.model_dump(mode="json", exclude={"sed_err"}),
         "mag_range": list(settings.mag_range(target)),

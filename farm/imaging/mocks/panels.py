@@ -6,11 +6,32 @@ from matplotlib.figure import Figure
 
 from farm.imaging.filters import PIXEL_ARCSEC
 from farm.imaging.mocks.observatory import Draw
+from farm.imaging.mocks.planting import Planted
+from farm.imaging.observed.measure import Measurement
 from farm.imaging.scene import SceneFit
 from farm.text import interval
 
 SHOWN_PIXELS = 81
 RESIDUAL_SIGMAS = 5
+
+
+def draw_planted(figure: Figure, label: str, planted: Planted, measured: Measurement) -> None:
+    """A galaxy that was planted in a real image, and its fit."""
+    image, fit, (x, y) = planted.observation.image, measured.fit, planted.observation.centre
+    noise, reach = np.sqrt(np.nanmedian(planted.observation.variance)), min(SHOWN_PIXELS, *image.shape) / 2
+    light = {"norm": AsinhNorm(3 * noise, vmin=-2 * noise, vmax=image.max()), "cmap": "magma"}
+    scaled = {"vmin": -RESIDUAL_SIGMAS, "vmax": RESIDUAL_SIGMAS, "cmap": "RdBu_r"}
+    panels = {
+        "with the quasar": (image, light),
+        "quasar subtracted": (image - fit.quasar_image, light),
+        "fitted host": (fit.host_image, light),
+        f"residual, ±{RESIDUAL_SIGMAS}σ": ((image - fit.model_image) / np.sqrt(fit.variance), scaled),
+    }
+    for axes, (title, (pixels, style)) in zip(figure.subplots(1, 4), panels.items(), strict=True):
+        axes.imshow(pixels, origin="lower", **style)
+        axes.set(title=title, xlim=(x - reach, x + reach), ylim=(y - reach, y + reach), xticks=[], yticks=[])
+    found = f"measured as {interval(fit['host_mag'])}" if measured.detected else "not detected"
+    figure.suptitle(f"{label}: planted at {planted.inputs['mag_input']:.2f} mag, {found}", parse_math=False)
 
 
 def draw_panels(figure: Figure, label: str, draw: Draw, truth: SceneFit, observed: SceneFit) -> None:

@@ -1,7 +1,7 @@
 """The job file of a `host-bias` campaign."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
@@ -10,17 +10,20 @@ from pydantic import Discriminator, Field, Tag, ValidationInfo, field_validator,
 from farm.cosmology import Cosmology
 from farm.imaging.filters import BUILT_IN_FILTERS, FilterName, Sensitivity, built_in_sensitivity
 from farm.imaging.mocks.clumpy import ClumpyDiscs
+from farm.imaging.mocks.targets import AnyTarget, ImageTarget, Magnitude, Target
 from farm.imaging.scene import HOST_MAG_PRIOR, OFFSET_PIXELS, FitOptions
 from farm.imaging.settings import HostSettings
 from farm.inputs.images.planes import ImagePath
-from farm.inputs.tables.photometry import BUNDLED, LIMIT_ERROR_MAG, read_photometry
+from farm.inputs.tables.photometry import BUNDLED
+from farm.inputs.tables.targets import read_targets
 from farm.job import JobSettings
-from farm.settings import InputPath, Range, Settings, resolve_path
+from farm.settings import InputPath, Settings, resolve_path
 
 T = TypeVar("T")
 Method = Literal["default", "paper"]
 Truth = Literal["mag_truth", "mag_input"]
-Magnitude = Annotated[float, Field(ge=5, le=40)]
+#: Planted galaxies are fitted once, with the quasar, and fewer of them give as good a correction.
+IMAGE_DEFAULTS = {"galaxies": 80, "truth": "mag_input"}
 
 
 def _form(value: Any) -> str:
@@ -49,49 +52,6 @@ def for_filter(choices: Any, filter_name: str) -> list[Any]:
     """What a `Choices` setting lists for one filter, which may be nothing."""
     chosen = choices.get(filter_name) if isinstance(choices, Mapping) else choices
     return [] if chosen is None else chosen if isinstance(chosen, list) else [chosen]
-
-
-class Target(Settings):
-    """One quasar in one filter, and the host magnitude that was measured for it."""
-
-    name: str = Field(min_length=1, max_length=200, description="The quasar's name")
-    filter: FilterName = Field(description="NIRCam filter")
-    z: float = Field(gt=0, le=20, description="Redshift")
-    exposure_s: float = Field(ge=1, le=1e7, description="Exposure time, s")
-    quasar_mag: Magnitude = Field(description="AB magnitude of the quasar alone")
-    host_mag: Magnitude = Field(description="Measured AB magnitude of the host, or its limit")
-    host_mag_err: float | None = Field(None, ge=0, le=5, description="Its error; a limit needs none")
-    is_limit: bool = Field(False, description="The host was not detected, and is fainter than host_mag")
-    star_mag: Magnitude | None = Field(None, description="Replaces psf.star_mag for this target")
-    depth_njy: float | None = Field(None, gt=0, description="10σ depth of this exposure, nJy")
-    sky_rms_njy: float | None = Field(None, gt=0, description="Or the sky noise of one 0.031″ pixel, nJy")
-    mag_range: Range | None = Field(None, description="Input magnitudes; at least host_mag ± 2 by default")
-    sed_err: float | None = Field(None, gt=0, description="Error for farm fit-sed to use for host_mag")
-
-    @field_validator("name")
-    @classmethod
-    def _tidy(cls, name: str) -> str:
-        if not name.strip():
-            raise ValueError("give a name")
-        return " ".join(name.split())
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.host_mag_err is None and not self.is_limit:
-            raise ValueError("give host_mag_err, or set is_limit = true")
-        if self.depth_njy and self.sky_rms_njy:
-            raise ValueError("give depth_njy or sky_rms_njy, not both")
-        if self.mag_range and not 5 <= self.mag_range[0] <= self.mag_range[1] <= 40:
-            raise ValueError("mag_range holds AB magnitudes, between 5 and 40")
-        return self
-
-    @property
-    def label(self) -> str:
-        return f"{self.name} {self.filter}"
-
-    @property
-    def error(self) -> float:
-        return LIMIT_ERROR_MAG if self.host_mag_err is None else self.host_mag_err
 
 
 class PsfSettings(Settings):
@@ -164,8 +124,8 @@ class HostBiasSettings(HostSettings, JobSettings):
         }
     }
 
-    galaxies: int = Field(300, ge=1, le=10**6, description="For each target")
-    targets: list[Target] = Field(
+    galaxies: int = Field(300, ge=1, le=10**6, description="For each target; 80 if they have images")
+    targets: list[AnyTarget] = Field(
         min_length=1, description='Or targets = "table.csv", or "berger" for the paper\'s Table 1'
     )
     psf: PsfSettings = Field(PsfSettings(), description="The PSFs of the sky and of the star")
@@ -177,7 +137,8 @@ class HostBiasSettings(HostSettings, JobSettings):
     cosmology: Cosmology = Field(Cosmology(), description="Turns kpc into arcseconds")
     method: Method = Field("default", description='Of the correction; "paper" is Berger §3 as printed')
     truth: Truth = Field(
-        "mag_truth", description='Correct to the fit without the quasar, or to the galaxy\'s "mag_input"'
+        "mag_truth",
+        description='Correct to the fit without the quasar, or to the galaxy\'s "mag_input", as images are',
     )
     min_galaxies: int = Field(50, ge=10, description="A target with fewer finished mocks gets no number")
 
@@ -188,22 +149,42 @@ class HostBiasSettings(HostSettings, JobSettings):
             return value
         if isinstance(value, Mapping) and isinstance(value.get("name"), str):
             raise ValueError("write each target as [[targets]], with two pairs of brackets")
+        folder = (info.context or {}).get("folder") or Path.cwd()
         if isinstance(value, str | Path) and value not in BUNDLED:
             value = resolve_path(value, info)
-        table = read_photometry(value, needs=("host_mag", "exposure_s", "quasar_mag"))
-        if table.skipped:
-            raise ValueError(
-                f"{', '.join(table.skipped[:5])} lack a filter, z, exposure_s, quasar_mag or host_mag; "
-                "fill them in or remove the rows"
-            )
-        return table.rows()
+            folder = value.parent
+        return read_targets(value, folder)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _suited_to_images(cls, data: Any, validated: Callable[[Any], Self]) -> Self:
+        settings = validated(data)
+        if not settings.image_targets:
+            return settings
+        unset = {key: value for key, value in IMAGE_DEFAULTS.items() if key not in settings.model_fields_set}
+        settings = settings.model_copy(update=unset)
+        if (settings.truth, settings.method) != ("mag_input", "default"):
+            raise ValueError('targets with an image take only truth = "mag_input" and method = "default"')
+        for key in () if settings.typed_targets else ("psf", "filters", "field_kpc"):
+            if getattr(settings, key) != cls.model_fields[key].default:
+                raise ValueError(
+                    f"{key} is for targets without an image; an image's options go in its target"
+                )
+        redshifts = {target.name: target.z for target in settings.targets}
+        for target in settings.targets:
+            if abs(target.z - redshifts[target.name]) > 1e-6:
+                raise ValueError(f"the targets named {target.name} are one object; give them one z")
+        return settings
 
     @model_validator(mode="after")
     def _targets_are_covered(self) -> Self:
         label, count = Counter(target.label for target in self.targets).most_common(1)[0]
         if count > 1:
             raise ValueError(f"the target {label} is listed {count} times; give each its own name")
-        for target in self.targets:
+        for each in self.targets:
+            if isinstance(self.source.stamps, dict) and each.filter not in self.source.stamps:
+                raise ValueError(f"source.stamps has no file for {each.filter}; add one")
+        for target in self.typed_targets:
             if target.filter not in (*BUILT_IN_FILTERS, *self.filters):
                 keys = ", ".join(Sensitivity.model_fields)
                 raise ValueError(f"{target.label}: add a table [filters.{target.filter}] with {keys}")
@@ -212,9 +193,7 @@ class HostBiasSettings(HostSettings, JobSettings):
                     f"{target.label}: host_mag = {target.host_mag:g} is outside the fit's prior; "
                     f"widen priors.host_mag = {self.priors.host_mag}"
                 )
-            if isinstance(self.source.stamps, dict) and target.filter not in self.source.stamps:
-                raise ValueError(f"source.stamps has no file for {target.filter}; add one")
-        used = sorted({target.filter for target in self.targets})
+        used = sorted({target.filter for target in self.typed_targets})
         for key in ("sky", "star"):
             if len(used) > 1 and isinstance(getattr(self.psf, key), Path | list):
                 raise ValueError(
@@ -222,6 +201,17 @@ class HostBiasSettings(HostSettings, JobSettings):
                     f'give it by filter, as {key} = {{ {used[0]} = "…", {used[1]} = "…" }}'
                 )
         return self
+
+    @property
+    def typed_targets(self) -> list[Target]:
+        return [target for target in self.targets if isinstance(target, Target)]
+
+    @property
+    def image_targets(self) -> list[ImageTarget]:
+        return [target for target in self.targets if isinstance(target, ImageTarget)]
+
+    def target(self, label: str) -> AnyTarget:
+        return next(target for target in self.targets if target.label == label)
 
     def sensitivity(self, target: Target) -> Sensitivity:
         return self.filters.get(target.filter) or built_in_sensitivity(target.filter, target.exposure_s)

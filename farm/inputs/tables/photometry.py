@@ -143,8 +143,21 @@ def read_photometry(
 
 def read_objects(table: UserTable) -> tuple[list[str], list[str], Floats]:
     """Each row's name, filter and redshift. Skips rows that lack one, after any other rows that go."""
-    names, filters = table.text("name"), [_filter_name(text) for text in table.text("filter")]
+    filters = [filter_name(text) for text in table.text("filter")]
     table.skip([not band for band in filters], "without a filter")
+    names, z = read_redshifts(table)
+    table.skip(np.isnan(z) & [bool(name) for name in names], "without a redshift")
+
+    pairs = list(zip(names, filters, table.kept.tolist(), strict=True))
+    counts = Counter(pairs)
+    repeated = [counts[pair] > 1 for pair in pairs]
+    table.refuse(repeated, "an object has two rows in one filter; keep one, or give them different names")
+    return names, filters, z
+
+
+def read_redshifts(table: UserTable) -> tuple[list[str], Floats]:
+    """Each row's name, and its object's redshift, which any of its rows may give."""
+    names = table.text("name")
     # Papers print an object's name on its first row only, but guessing whose row the next one is could
     # join two objects.
     unnamed = [not name for name in names]
@@ -157,13 +170,7 @@ def read_objects(table: UserTable) -> tuple[list[str], list[str], Floats]:
         np.abs(given - z) > 1e-6, "z differs from that on the object's first row; give it one redshift"
     )
     table.refuse(z <= 0, "z must be above zero")
-    table.skip(np.isnan(z) & ~np.array(unnamed), "without a redshift")
-
-    pairs = list(zip(names, filters, table.kept.tolist(), strict=True))
-    counts = Counter(pairs)
-    repeated = [counts[pair] > 1 for pair in pairs]
-    table.refuse(repeated, "an object has two rows in one filter; keep one, or give them different names")
-    return names, filters, z
+    return names, z
 
 
 def read_magnitudes(table: UserTable, key: str, is_limit: ArrayLike = False) -> Measured:
@@ -180,7 +187,7 @@ def read_magnitudes(table: UserTable, key: str, is_limit: ArrayLike = False) -> 
     return Measured(value, found.err_lo, found.err_hi, limit)
 
 
-def _filter_name(text: str) -> str:
+def filter_name(text: str) -> str:
     """F356W, however it is written: `f356w`, `NIRCam/F356W` or `jwst_f356w`."""
     name = re.sub(r"^((JWST|NIRCAM|MIRI|HST)[\W_]+)+", "", text.upper())
     return "" if name in ("NAN", "--") else name

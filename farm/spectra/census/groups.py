@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from farm.job import DONE, FAILED, Arrays, Cube, Results, described
+from farm.job import DONE, FAILED, Arrays, Cube, Results, decoded, described
 from farm.spectra import result
 from farm.spectra.census import record
 from farm.spectra.census.injection import SKIPPED, TYPICAL_FWHM_KMS
@@ -124,7 +124,7 @@ def _catalogue(cells: Arrays, parent: Parent, rule: Rule, completeness: xr.Datas
     rows = np.array([places[at] for places, at in zip(parent.places.values(), cells["chosen"], strict=True)])
     reasons = np.select(
         [cells["status"] == DONE, cells["status"] == FAILED],
-        [np.array(record.decoded(cells["reason"])), "its measurement failed; `farm status` says why"],
+        [np.array(decoded(cells["reason"])), "its measurement failed; `farm status` says why"],
         "not measured yet",
     )
     columns = {
@@ -133,7 +133,7 @@ def _catalogue(cells: Arrays, parent: Parent, rule: Rule, completeness: xr.Datas
         "usable": (usable, "1", "whether it is in the parent sample"),
         "z": (parent.arrays["z"][rows], "1", "redshift"),
         **_lines(cells, detected),
-        "profile": (np.where(detected, record.decoded(cells["profile"]), ""), "1", "the line's best profile"),
+        "profile": (np.where(detected, decoded(cells["profile"]), ""), "1", "the line's best profile"),
         "flags": (_flags(cells, detected), "1", "doubts, as fit-spectrum names them"),
         "noise": (cells["noise"], record.FLUX_UNITS, "true noise near Hα, in a 40 km/s channel"),
         "depth": (

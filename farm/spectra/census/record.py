@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from farm.job import Arrays, Axis, Variable
+from farm.job import Arrays, Axis, Variable, encoded
 from farm.spectra.drawing import Curves
 from farm.spectra.planting import Backdrop
 from farm.spectra.resolution import Resolution
@@ -64,7 +64,7 @@ VARIABLES = (*SUMMARY, *DRAWING, *BACKDROP)
 def unusable(problems: list[str]) -> Arrays:
     """The cell of a galaxy that has no usable file."""
     blank = {variable.name: variable.pending(()) for variable in VARIABLES}
-    return blank | {"reason": _encoded(". ".join(problems), _BYTE)}
+    return blank | {"reason": encoded(". ".join(problems), _BYTE)}
 
 
 def of_fits(
@@ -83,7 +83,7 @@ def of_fits(
     if lenient.posterior:
         values |= {name: np.array(getattr(lenient, own)) for name, (own, *_) in LINE.items()}
         values["log_luminosity"] = np.log10(values["log_luminosity"])
-        values["profile"] = _encoded(lenient.profile or "", _NAME_BYTE)
+        values["profile"] = encoded(lenient.profile or "", _NAME_BYTE)
 
     drawn = np.array([getattr(lenient.curves, name) for name in _CURVES])
     drawn[1:] /= fit.noise
@@ -108,15 +108,6 @@ def curves(values: Mapping[str, np.ndarray]) -> Curves:
     velocity_kms, *others = values["curves"][:, ~np.isnan(values["curves"][0])].astype(float)
     flux, error, without, with_broad, broad = np.array(others) * values["noise"]
     return Curves(velocity_kms, flux, error, without, with_broad, broad, int(values["oiii_points"]))
-
-
-def decoded(texts: np.ndarray) -> list[str]:
-    """Rows of bytes as text."""
-    return [row.tobytes().rstrip(b"\0").decode(errors="ignore") for row in texts]
-
-
-def _encoded(text: str, axis: Axis) -> np.ndarray:
-    return np.frombuffer(text.encode(errors="replace")[: len(axis)].ljust(len(axis), b"\0"), np.uint8)
 
 
 def _flattened(whole: Backdrop) -> tuple[np.ndarray, np.ndarray]:
