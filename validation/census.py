@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from astropy.cosmology import Planck18
 from astropy.table import Table
 from scipy.special import ndtr
 
 import farm
 from farm.inputs.spectrum import read_spectrum
 from tests.census.surveys import group, run, write_parent
+from tests.census.universe import line_flux
 from tests.spectra.observed import FWHM, HALPHA, C, star_forming
 from tests.spectra.real import KNOWN, index
 from validation.harness import arguments, write_table
@@ -24,12 +24,6 @@ GRID = {"log_luminosity": {"start": 41, "stop": 44, "num": 16}, "fwhm_kms": [125
 REALIZATIONS, TRIALS = 32, 16
 #: The share of broad lines that Taylor et al. (2025) detect, by log M_BH.
 TAYLOR = {6.25: 0.18, 6.75: 0.29, 7.25: 0.53, 7.75: 0.87, 8.25: 1.0}
-
-
-def line_flux(log_luminosity, z):
-    """In erg/s/cm²/Å times km/s."""
-    area_cm2 = 4 * math.pi * Planck18.luminosity_distance(z).to_value("cm") ** 2
-    return 10**log_luminosity / area_cm2 / (HALPHA * (1 + z) / C)
 
 
 def varied(rng, profile):
