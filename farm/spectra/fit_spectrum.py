@@ -21,6 +21,7 @@ from farm.spectra.planting import Backdrop
 from farm.spectra.result import SpectrumFit
 from farm.spectra.rule import VERDICTS, judge, measurements
 from farm.spectra.search import fits, model
+from farm.spectra.search.cleaning import unshrunk
 from farm.spectra.search.fitted import Searched, without_broad
 from farm.spectra.settings import NOISE_CHANNEL_KMS, ZIPARO, SpectrumSettings
 
@@ -203,7 +204,9 @@ def _backdrop(searched: Searched, host: np.ndarray, luminosity_per_flux: float) 
     flux = np.interp(channels.needed, channels.fitted[real], searched.continuum(host)[real])
     flux[np.searchsorted(channels.needed, channels.fitted[real])] = searched.curve(host)[real]
     centre_kms = float(host["value"][0, model.CENTRE]) if _snr(host, model.HALPHA) > fits.LEAST_SNR else 0.0
-    return Backdrop(channels, flux, centre_kms, *searched.noise, luminosity_per_flux)
+    scale, correlation = searched.noise
+    correlation = unshrunk(correlation, channels.noise_weights)  # or searching a mock would shrink it twice
+    return Backdrop(channels, flux, centre_kms, scale, correlation, luminosity_per_flux)
 
 
 def _snr(fitted: np.ndarray, parameter: int) -> float:

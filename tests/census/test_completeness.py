@@ -6,6 +6,7 @@ import xarray as xr
 from scipy.stats import norm
 
 import farm
+from farm.spectra.search.channels import search
 from tests.census.surveys import group, run, write_survey
 from tests.spectra.observed import Galaxy
 from validation import census
@@ -92,6 +93,15 @@ def test_the_default_grid_runs_from_nothing_to_everything_and_skips_only_the_cer
         assert abs(error).where(faint)[0].max() == 0 and abs(error.where(faint)[1].mean()) < 0.1
         assert (quick.p_detect[:, -1].sel(fwhm_kms=slice(1050, None)) == 1).all()
         assert quick.p_detect[0, 0].max() == 0
+
+
+def test_mocks_are_judged_by_the_same_noise_as_their_file():
+    galaxy, ratios = Galaxy(), []
+    for seed in range(40):
+        fit = galaxy.fit(galaxy.observed(seed, correlation=0.12))
+        mocks = search(fit.backdrop.channels, fit.backdrop.spectra(np.arange(20, dtype="u8") + 99 * seed, 0, 0))
+        ratios.append((1 + 2 * mocks["noise_correlation"].mean()) / (1 + 2 * fit.noise_correlation))
+    assert np.mean(ratios) == pytest.approx(1, abs=0.015)
 
 
 def test_gaussian_mocks_give_the_completeness_to_a_survey_of_exponential_lines(tmp_path):

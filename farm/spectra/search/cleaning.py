@@ -25,6 +25,8 @@ LEAST_DIFFERENCES = 25
 _CLIP, _KEPT_VARIANCE = 3.5**2, 0.9939
 #: So that a spectrum with no noise, or a smoothed one, is not taken to be perfect.
 _LEAST_SCALE, _MOST_CORRELATION = 0.5, 0.7
+#: The variance of a measured correlation is the sum of these over the counts of near and far differences.
+_NEAR_CHANCE, _FAR_CHANCE = 0.9, 1.8
 #: No real line is Gaussian to better than this share. Smaller errors would call for another Gaussian.
 PROFILE_ACCURACY = 0.01
 #: A spike stands so many σ out from both of the channels `SPIKE_CHANNELS` away.
@@ -77,10 +79,18 @@ def measure_noise(
 
     # near = far (1 − 4ρ/3). A correlation that chance could have made is shrunk, to 0 at 1.4σ.
     correlation = max(0.75 * (1 - near / far), 1e-9)
-    chance = 0.9 / near_count + 1.8 / far_count
+    chance = _NEAR_CHANCE / near_count + _FAR_CHANCE / far_count
     correlation = min(max(correlation - 2 * chance / correlation, 0.0), _MOST_CORRELATION)
     variance = (near / (1 - 4 * correlation / 3) + 3 * far) / 4
     return max(math.sqrt(variance), _LEAST_SCALE), correlation
+
+
+def unshrunk(correlation: float, weights: np.ndarray) -> float:
+    """The correlation that noise needs for `measure_noise` to give this one, which it has shrunk."""
+    if not 0 < correlation < _MOST_CORRELATION:
+        return correlation
+    chance = _NEAR_CHANCE / np.count_nonzero(weights[0]) + _FAR_CHANCE / np.count_nonzero(weights[1:])
+    return (correlation + math.sqrt(correlation**2 + 8 * chance)) / 2
 
 
 @part
