@@ -18,12 +18,20 @@ PAPERS = $(filter-out __init__ harness,$(basename $(notdir $(wildcard validation
 	$(BIN)/pip install --quiet --constraint deploy/constraints.txt --editable '.[sed,dashboard,dev]'
 	touch $@
 
-demo: .venv/base
+storage/mock_survey/parent.csv: | .venv/base
+	$(BIN)/farm mock-survey storage/mock_survey --galaxies 300 --norm 7.2 --scatter 0.5 --p-ac 0.25
+
+demo: .venv/base storage/mock_survey/parent.csv
 	$(BIN)/farm run jobs/quickstart_spectra.toml
 	$(BIN)/farm run jobs/quickstart_hosts.toml
 	$(BIN)/farm report storage/quickstart_spectra.zarr
 	$(BIN)/farm report storage/quickstart_hosts.zarr
-	@echo "The cubes are storage/quickstart_*.zarr; open storage/quickstart_*-report/index.html in a browser."
+	$(BIN)/farm run jobs/census.toml --set realizations=4
+	$(BIN)/farm report storage/census.zarr
+	@echo "The cubes are storage/*.zarr; open storage/*-report/index.html in a browser."
+	@echo "The mock survey's black holes lie 1.85 dex above the local relation. From its spectra alone:"
+	@$(BIN)/farm fit-relation storage/census.zarr > storage/census-report/relation.txt
+	@sed '/^$$/q' storage/census-report/relation.txt
 
 # Three processes, because the SLURM tests mostly wait.
 test: .venv/full

@@ -29,7 +29,9 @@ class Surveys:
         self.folder, self.hosts = folder, list(universe.targets(rng, GALAXIES))
         job = universe.write(folder / "hosts", self.hosts, rng)
         self.store = farm.run(job, folder / "hosts.zarr", workers=workers, quiet=True).store
-        self.groups = {name: farm.Store.open(self.store).reduction(name) for name in ("catalogue", "completeness")}
+        self.groups = {
+            name: farm.Store.open(self.store).reduction(name) for name in ("catalogue", "completeness")
+        }
 
     def fit(self, seed, **lines):
         """One survey's fit, and its number of detections."""
@@ -37,7 +39,9 @@ class Surveys:
         job = universe.write(self.folder / name, universe.activated(self.hosts, rng, **lines), rng) | BARE
         active = farm.Store.open(farm.run(job, self.folder / f"{name}.zarr", workers=0, quiet=True).store)
         found, quiet = active.reduction("catalogue"), self.groups["catalogue"]
-        catalogue = xr.concat([found, quiet.drop_sel(spectrum=found.spectrum)], "spectrum").sel(spectrum=quiet.spectrum)
+        catalogue = xr.concat([found, quiet.drop_sel(spectrum=found.spectrum)], "spectrum").sel(
+            spectrum=quiet.spectrum
+        )
         catalogue["log_mstar"][:] = rng.normal([host.log_mstar for host in self.hosts], MASS_ERROR)
         completeness = self.groups["completeness"].assign_attrs(active.reduction("completeness").attrs)
         with writing(self.store) as writer:
@@ -45,7 +49,7 @@ class Surveys:
         return farm.fit_relation(self.store), int(catalogue.detected.sum())
 
     def recovery(self, count, **lines):
-        """For each parameter: the mean error, the mean quoted error, and the rms of the first over the second."""
+        """For each parameter: its mean error, its mean quoted error, and the rms of their ratio."""
         fits, detections = zip(*(self.fit(seed, **lines) for seed in range(count)), strict=True)
         for name, truth in TRUTH.items():
             points = np.array([fit.posterior.percentiles[name] for fit in fits])
@@ -65,7 +69,11 @@ def main():
     args = arguments(__doc__)
     (folder := args.out / "closed-loop").mkdir(exist_ok=True)
     surveys = Surveys(folder, args.workers)
-    rows = [{"lines": name} | row for name, (lines, count) in LINES.items() for row in surveys.recovery(count, **lines)]
+    rows = [
+        {"lines": name} | row
+        for name, (lines, count) in LINES.items()
+        for row in surveys.recovery(count, **lines)
+    ]
     write_table(args.out / "closed_loop.md", rows)
 
 

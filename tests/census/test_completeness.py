@@ -99,7 +99,9 @@ def test_mocks_are_judged_by_the_same_noise_as_their_file():
     galaxy, ratios = Galaxy(), []
     for seed in range(40):
         fit = galaxy.fit(galaxy.observed(seed, correlation=0.12))
-        mocks = search(fit.backdrop.channels, fit.backdrop.spectra(np.arange(20, dtype="u8") + 99 * seed, 0, 0))
+        mocks = search(
+            fit.backdrop.channels, fit.backdrop.spectra(np.arange(20, dtype="u8") + 99 * seed, 0, 0)
+        )
         ratios.append((1 + 2 * mocks["noise_correlation"].mean()) / (1 + 2 * fit.noise_correlation))
     assert np.mean(ratios) == pytest.approx(1, abs=0.015)
 

@@ -62,7 +62,9 @@ def activated(hosts, rng, exponential=False, absorbed=0.0):
         fwhm_kms = 1e3 * 10 ** ((rng.normal(log_mbh, 0.35) - 6.6 - 0.47 * (log_luminosity - 42)) / 2.06)
         line = (1e20 * line_flux(log_luminosity, host.galaxy.z), rng.normal(0, 50), fwhm_kms)
         absorber = (rng.uniform(1, 3) * (rng.random() < absorbed), rng.uniform(-350, 0), rng.uniform(70, 150))
-        yield replace(host, galaxy=replace(host.galaxy, broad=line, exponential=exponential, absorber=absorber))
+        yield replace(
+            host, galaxy=replace(host.galaxy, broad=line, exponential=exponential, absorber=absorber)
+        )
 
 
 def write(folder, chosen, rng):
