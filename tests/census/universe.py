@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
 from astropy.cosmology import Planck18
 
 from tests.census.surveys import write_parent
