@@ -24,8 +24,9 @@ _MIN_POOLING_MAG = 0.15
 #: A hundred mocks may well hold none of the rare failures. So many wider kernels allow for them.
 _RARE_KERNELS, _RARE_WIDTH = 2, 4.0
 #: Of the variance that kernels add, this much over the number of pooled mocks is kept, since the shape is
-#: itself uncertain. It makes 68% intervals cover 68% on toy models, from 60 mocks up.
-_ESTIMATION_VARIANCE = 7
+#: itself uncertain. It makes 68% intervals cover 68% on toy models. Campaigns under the full size keep less,
+#: since their quantiles' own positions widen them.
+_ESTIMATION_VARIANCE, _FULL_SIZE = 7, 300
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ def fit_response(truth: np.ndarray, observed: np.ndarray, grid: np.ndarray) -> R
     spread = (shape[:, round(0.84 * KERNELS - 0.5), None] - shape[:, round(0.16 * KERNELS - 0.5), None]) / 2
     # Kernels are wider in the tails, so that single outliers do not become peaks.
     kernel = bandwidth * np.hypot(spread, (shape - middle) / 3)
-    shrink = np.sqrt(np.minimum((1 + _ESTIMATION_VARIANCE / mocks) / (1 + bandwidth**2), 1))
+    kept = _ESTIMATION_VARIANCE / mocks * min(len(truth) / _FULL_SIZE, 1)
+    shrink = np.sqrt(np.minimum((1 + kept) / (1 + bandwidth**2), 1))
     centres = np.hstack([middle + shrink * (shape - middle), *[middle] * _RARE_KERNELS])
     kernels = np.hstack([shrink * kernel, *[_RARE_WIDTH * spread] * _RARE_KERNELS])
     width = np.exp(on_grid @ log_width)[:, None]
