@@ -13,7 +13,7 @@ from farm.imaging.scene import PointSourceFit
 _SEARCH_CORE_PIXELS = 6
 _MAX_STEPS = 40
 _MAX_STEP_PIXELS = 0.7
-_CHI2_TOLERANCE = 0.01
+_CHI2_TOLERANCE, _MISFIT_TOLERANCE = 0.01, 1e-6
 
 
 def brightest_position(pixels: Pixels, max_offset: float) -> np.ndarray:
@@ -59,9 +59,7 @@ def fit_hostless(
         amplitudes = np.zeros(4)
         amplitudes[linear] = np.linalg.solve(gram[np.ix_(linear, linear)], pull[linear])
         chi2 = float(data @ data - amplitudes @ pull)
-        if best is None:  # a point source that fits badly is not worth placing finely
-            tolerance *= max(chi2 / data.size, 1) ** 2
-        elif chi2 > best.chi2:
+        if best is not None and chi2 > best.chi2:
             if chi2 < best.chi2 + tolerance:
                 break
             step = step / 2
@@ -80,7 +78,8 @@ def fit_hostless(
         step = np.linalg.solve(curvature, gradient) / np.clip(flatness, 0.1, 2)
         step *= _MAX_STEP_PIXELS / max(np.hypot(*step), _MAX_STEP_PIXELS)
         step = np.clip(position + step, -max_offset, max_offset) - position
-        if step @ gradient < tolerance:
+        # A point source that fits badly is not worth placing finely.
+        if step @ gradient < max(tolerance, _MISFIT_TOLERANCE * (chi2 - data.size)):
             break
         position, last_gradient = position + step, gradient
     assert best is not None
