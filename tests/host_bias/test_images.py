@@ -148,6 +148,11 @@ def targets_of(text, folder):
     return validate(HostBiasSettings, QUICK | {"targets": "in/t.csv"}, folder=folder)
 
 
+def test_positions_with_decimal_commas(tmp_path):
+    [read] = targets_of("name;z;filter;image;ra;dec\na;6,4;F356W;a.fits;339,1;-0,5\n", tmp_path).targets
+    assert (read.z, read.radec) == (6.4, [339.1, -0.5])
+
+
 def test_a_tables_options_and_its_own_folder(tmp_path):
     settings = targets_of(
         "Name,Redshift,Band,Image,PSF,stars,err,RA,Dec,ZP,sersic_index,host_mag,quasar_mag,exposure_s\n"

@@ -83,15 +83,15 @@ def _image_columns(table: UserTable, folder: Path) -> dict[str, list[Any]]:
     """Each option's values, with None for an empty cell."""
     columns: dict[str, list[Any]] = {key: [_files(t, folder) for t in _texts(table, key)] for key in _FILES}
     for key in _NUMBERS:
-        columns[key] = [None if np.isnan(x) else x for x in table.numbers(key, np.nan).tolist()]
+        columns[key] = _numbers(table, key)
     for key in _FLAGS:
         flags = zip(table.flags(key).tolist(), _texts(table, key), strict=True)
         columns[key] = [flag if text else None for flag, text in flags]
     for key in _PAIRS:
         columns[key] = [_pair(text) for text in _texts(table, key)]
     for key, names in _HALVES.items():
-        halves = zip(columns[key], *(_texts(table, name) for name in names), strict=True)
-        columns[key] = [pair or [_number(text) for text in two if text] or None for pair, *two in halves]
+        halves = zip(columns[key], *(_coordinates(table, name) for name in names), strict=True)
+        columns[key] = [pair or [each for each in two if each is not None] or None for pair, *two in halves]
     columns["filter"] = [text or None for text in _texts(table, "filter")]
     columns["sersic_index"] = [_number(text) if text else None for text in _texts(table, "sersic_index")]
     return columns
@@ -100,6 +100,18 @@ def _image_columns(table: UserTable, folder: Path) -> dict[str, list[Any]]:
 def _texts(table: UserTable, key: str) -> list[str]:
     texts = table.text(key) if table.has(key) else [""] * len(table)
     return ["" if text.lower() in ("nan", "--", "-") else text for text in texts]
+
+
+def _numbers(table: UserTable, key: str) -> list[Any]:
+    return [None if np.isnan(x) else x for x in table.numbers(key, np.nan).tolist()]
+
+
+def _coordinates(table: UserTable, key: str) -> list[Any]:
+    """Numbers as the table writes them, unless some are sexagesimal."""
+    texts = _texts(table, key)
+    if any(re.search("[:hd ]", text) for text in texts):
+        return [_number(text) if text else None for text in texts]
+    return _numbers(table, key)
 
 
 def _number(text: str) -> float | str:
