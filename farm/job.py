@@ -190,6 +190,10 @@ class Job(ABC, Generic[JS]):
     Args:
         settings: The job file, as the class's own `Settings` model.
         prepared: What `prepare` gave, when it comes from a store.
+
+    Attributes:
+        results: The store that the job came from, if any. A cell that is done there can be read back.
+        earlier: What `prepare` gave last time, for a job that sets `prepares_afresh`.
     """
 
     #: The model of the job file.
@@ -202,9 +206,8 @@ class Job(ABC, Generic[JS]):
     reduction_settings: ClassVar[tuple[str, ...]] = ()
     #: Call `prepare` at every run and keep what it gives, since some of that may change while no cell does.
     prepares_afresh: ClassVar[bool] = False
-    #: For such a job, what it gave last time.
+
     earlier: Mapping[str, np.ndarray] = {}
-    #: The store that the job came from, if any. A cell that is done there need not be worked out again.
     results: Results | None = None
 
     def __init__(self, settings: JS, prepared: Arrays | None = None) -> None:

@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and its generated pages are current."""
 
+import inspect
 import json
 import os
 import re
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from docs.api_page import api_page
+from docs.api_page import api_page, public
 from docs.settings_page import settings_page
 
 ROOT = Path(__file__).parents[1]
@@ -105,3 +106,22 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize(("page", "generate"), [("settings", settings_page), ("api", api_page)])
 def test_generated_pages_are_current(page, generate):
     assert (ROOT / f"docs/{page}.md").read_text("utf-8") == generate(), f"run `python docs/{page}_page.py`"
+
+
+def documented_names(thing):
+    """A function's parameters, or a result's own fields. Settings describe theirs on their own page."""
+    if inspect.isfunction(thing):
+        return list(inspect.signature(thing).parameters)
+    own = {} if hasattr(thing, "model_fields") else inspect.get_annotations(thing)
+    return [name for name, kind in own.items() if name[0] != "_" and "ClassVar" not in str(kind)]
+
+
+def test_every_public_parameter_and_field_is_described():
+    missing = [
+        f"{title}: {name}"
+        for things in public().values()
+        for title, thing in things.items()
+        for name in documented_names(thing)
+        if not re.search(rf"\b{name}\b", thing.__doc__ or "")
+    ]
+    assert not missing
