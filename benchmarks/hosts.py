@@ -1,4 +1,4 @@
-"""Core time of one host fit within a campaign, against the paper's chain on a plain likelihood.
+"""Core time of one host fit within a `berger` campaign, against the paper's chain on a plain likelihood.
 
 Ours is `HostBiasJob.compute` on galaxies of one target, divided by two fits a galaxy. It includes the
 mocks, the photometry, the search for the mode and at least 400 effective samples. The galaxies span the
@@ -54,6 +54,7 @@ def plain_chain_seconds():
 
 
 def fit_seconds(name, target, prepared, **settings):
+    settings = {"preset": "berger", **settings}
     settings = validate(
         HostBiasJob.Settings,
         {"kind": "host-bias", "seed": 1, "galaxies": GALAXIES, "targets": [target], **settings},
@@ -73,13 +74,15 @@ def main():
     baseline, prepared = plain_chain_seconds(), {}
     report("The paper's chain on the plain likelihood", baseline, "s")
     standard = fit_seconds("J2236+0032 F356W", F356W, prepared)
-    report("  faster than that chain", baseline / standard, "×", floor=1000)
+    report("  faster than that chain", baseline / standard, "×", floor=3500)
     faint = fit_seconds("J1120+0641 F356W (faint hosts, a bright quasar)", FAINT, prepared)
-    report("  faster than that chain", baseline / faint, "×", floor=1000)
+    report("  faster than that chain", baseline / faint, "×", floor=3500)
     free = fit_seconds("J2236+0032 F356W with a free index", F356W, prepared, sersic_index="free")
     report("  against the fixed index", free / standard, "×", ceiling=3)
     short_wave = fit_seconds("J2236+0032 F150W", F150W, prepared)
     report("  against F356W", short_wave / standard, "×", ceiling=3)
+    default = fit_seconds("J2236+0032 F356W by the defaults", F356W, prepared, preset=None)
+    report("  faster than that chain", baseline / default, "×")
 
 
 if __name__ == "__main__":

@@ -324,9 +324,9 @@ def test_a_table_without_a_header_is_read_by_number(read):
 
 def test_incomplete_and_repeated_rows_are_named(read):
     table = read("# note\nname,z,Z\nA,1,0\n\nB,--,0\nA,2,0\n,-99,0\n")
-    keep, skipped = table.complete(table.numbers("z"))
-    assert keep.tolist() == [True, False, True, False]
-    assert skipped == ["B (line 5)", "line 7"]
+    table.skip(np.isnan(table.numbers("z")), "without a redshift")
+    assert table.kept.tolist() == [True, False, True, False]
+    assert table.notes == ["skipped 2 rows without a redshift: B (line 5), line 7"]
     assert table.repeated_names() == ["A"]
 
 
