@@ -50,7 +50,7 @@ def test_ordinary_variants_are_the_same_job(tmp_path, contents):
         ("table = 'gone.txt'\n" + CLEAN, "gone.txt does not exist"),
         ("draws = 9999999999\n" + CLEAN, "over the limit of 1e10"),
         ("draws = 99999999\n" + CLEAN, "an axis has from 1 to 10,000,000"),
-        ("kind = 'broadline'", "use 'broad-line', 'host-bias'"),
+        ("kind = 'broadline'", "use 'broad-line', 'line-census', 'host-bias'"),
         ("kind = 'os:system'", "has no subclass of farm.Job"),
         ("", "kind is missing"),
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
