@@ -60,8 +60,9 @@ def test_too_large_a_stamp(tmp_path):
     side = 12_000
     header = fits.PrimaryHDU([[0.0]]).header
     header.update(BITPIX=-32, NAXIS1=side, NAXIS2=side, BUNIT="nJy", PIXSCALE=0.03)
-    header.tofile(tmp_path / "mosaic.fits")
-    os.truncate(tmp_path / "mosaic.fits", 2880 + 4 * side**2)
+    for name in ("mosaic.fits", "error.fits"):
+        header.tofile(tmp_path / name)
+        os.truncate(tmp_path / name, 2880 + 4 * side**2)
     fits.PrimaryHDU([[0.1, 0.2, 0.1], [0.2, 1.0, 0.2], [0.1, 0.2, 0.1]]).writeto(tmp_path / "psf.fits")
-    words = ["mosaic.fits", "--error", "mosaic.fits", "--psf", "psf.fits", "--size", 300]
+    words = ["mosaic.fits", "--error", "error.fits", "--psf", "psf.fits", "--size", 300]
     assert "1024" in capped_refusal("fit-host", *words, cwd=tmp_path)

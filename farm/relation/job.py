@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
     from farm.figures import Part
 
-_UNSTORED = ("source", "by_mass")
+_UNSTORED = ("source", "note", "by_mass")
 
 
 class RecoveryJob(Job[RecoverySettings]):
